@@ -1,0 +1,53 @@
+"""The `msfd` command: flags in, one library call, errors out."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from msfd_jax.errors import InputError
+
+COMMANDS = {
+    "train": "train a classifier from a config",
+    "evaluate": "score a model on labelled images",
+    "predict": "classify images or folders of images",
+    "map": "classify georeferenced scenes into a map",
+    "export": "write a model as ONNX, in float or int8",
+    "chips": "cut labelled chips from scenes and GIS labels",
+}
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="msfd", description="Scene classifiers for aerial images.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = parser.parse_args(argv[:1]).command
+    command = importlib.import_module(f"msfd_jax.commands.{name}")
+    parser = argparse.ArgumentParser(prog=f"msfd {name}", description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    for word in argv[1:]:
+        if name == "train" and word.startswith("--config."):
+            parser.add_argument(word.partition("=")[0], help=argparse.SUPPRESS)
+
+    handler, log = logging.StreamHandler(), logging.getLogger("msfd_jax")
+    handler.setFormatter(_Formatter())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    try:
+        command.run(parser.parse_args(argv[1:]))
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""One module for each `msfd` command: its flags, and one library call."""

@@ -1,0 +1,1 @@
+"""The trainer: methods, the step, the loop and what they store."""
