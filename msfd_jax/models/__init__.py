@@ -1,0 +1,1 @@
+"""Networks that return their logits and every stage."""

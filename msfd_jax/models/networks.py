@@ -1,0 +1,52 @@
+"""The architectures by name, and their starting variables."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from msfd_jax.errors import InputError
+from msfd_jax.models.mobilenet import MobileNetV2
+from msfd_jax.models.resnet import ResNet
+
+Variables = dict[str, Any]
+
+ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
+    "resnet18": functools.partial(ResNet, depths=(2, 2, 2, 2)),
+    "resnet34": functools.partial(ResNet, depths=(3, 4, 6, 3)),
+    "resnet50": functools.partial(ResNet, depths=(3, 4, 6, 3), bottleneck=True),
+    "mobilenetv2": MobileNetV2,
+    "tiny": functools.partial(ResNet, depths=(1, 1, 1, 1), width=8),
+}
+
+
+def build_network(name: str, classes: int, tuned: bool = False) -> nn.Module:
+    """`tuned` selects operations that are faster on a CPU: the same variables, and results to rounding."""
+    if name not in ARCHITECTURES:
+        raise InputError(f"There is no network named {name!r}. Choose from {', '.join(ARCHITECTURES)}.")
+    return ARCHITECTURES[name](classes=classes, tuned=tuned)
+
+
+@functools.cache
+def trace_shapes(network: nn.Module, image_size: int, bands: int) -> tuple[Any, Variables]:
+    """The shapes of a network's outputs for one image, and of its variables. Nothing is computed."""
+    image = jax.ShapeDtypeStruct((1, image_size, image_size, bands), np.float32)
+    return jax.eval_shape(lambda x: network.clone(tuned=False).init_with_output(jax.random.key(0), x), image)
+
+
+def random_variables(network: nn.Module, bands: int, seed: int | tuple[int, ...]) -> Variables:
+    """He-normal kernels and neutral BatchNorms, drawn in NumPy: compiling `network.init` takes far longer."""
+    rng = np.random.default_rng(seed)
+
+    def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        layer, name = path[-2].key, path[-1].key
+        if name != "kernel":
+            return np.full(leaf.shape, name in ("scale", "variance"), np.float32)
+        deviation = 0.01 if layer == "head" else math.sqrt(2 / math.prod(leaf.shape[:-1]))
+        return deviation * rng.standard_normal(leaf.shape, np.float32)
+
+    return jax.tree.map_with_path(draw, trace_shapes(network, 32, bands)[1])
