@@ -1,0 +1,61 @@
+"""Running an exported file in ONNX Runtime, and the metadata that such a file carries."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from msfd_jax.data.preprocessing import RESIZE_RULE
+from msfd_jax.errors import InputError
+from msfd_jax.inference.model_folder import ModelCard, refusing_damage
+
+INPUT, OUTPUT = "pixels", "probabilities"
+# Whole hashes would outweigh a small model. With 48 bits, two sets of 100,000 images share one by chance
+# once in 28,000 times.
+_HASH_DIGITS = 12
+
+
+def metadata(card: ModelCard, training_hashes: Iterable[str]) -> dict[str, str]:
+    """One JSON value for each field of the card, and what a device's programmer needs beside them."""
+    content = card.to_dict() | {
+        "bands": card.preprocessing.bands,
+        "resize_rule": RESIZE_RULE,
+        "training_hashes": sorted({pixel_hash[:_HASH_DIGITS] for pixel_hash in training_hashes}),
+    }
+    return {key: json.dumps(value, separators=(",", ":")) for key, value in content.items()}
+
+
+class OnnxEngine:
+    def __init__(self, path: Path, threads: int = 0) -> None:
+        """`threads` of 0 uses every core."""
+        if not path.is_file():
+            raise InputError(f"{path} does not exist. Make it with msfd export.")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # failures arrive as exceptions
+        # Idle threads that spin would take the cores from those that decode images.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        with refusing_damage(path):
+            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            stored = self._session.get_modelmeta().custom_metadata_map
+            if "format_version" not in stored:
+                raise InputError(f"{path} has no model card in its metadata. Make it with msfd export.")
+            self.card = ModelCard.from_dict(_Parsed(stored), path)
+            self._hashes = frozenset(json.loads(stored["training_hashes"]))
+        batch = self._session.get_inputs()[0].shape[0]
+        self.batch_sizes: Sequence[int] = (batch,) if isinstance(batch, int) else range(1, 17)
+
+    def run(self, pixels: np.ndarray) -> np.ndarray:
+        return self._session.run([OUTPUT], {INPUT: pixels})[0]
+
+    def trained_on(self, hashes: Sequence[str]) -> np.ndarray:
+        return np.array([pixel_hash[:_HASH_DIGITS] in self._hashes for pixel_hash in hashes], bool)
+
+
+class _Parsed(dict):
+    """Parses only the values that are asked for, since other tools add metadata that is not JSON."""
+
+    def __getitem__(self, key: str) -> object:
+        return json.loads(super().__getitem__(key))
