@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 from rasterio import Affine, warp
+from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 from rasterio.transform import from_gcps
@@ -21,7 +22,7 @@ def georeference(dataset: DatasetReader) -> tuple[CRS, Affine] | None:
 def pixel_sides(crs: CRS, transform: Affine, columns: ArrayLike, rows: ArrayLike) -> np.ndarray:
     """The step to the next column and to the next row at each position, as (2, N, 3) vectors in metres."""
     column, row = np.ravel(columns) + np.array([[0], [1], [0]]), np.ravel(rows) + np.array([[0], [0], [1]])
-    x, y = transform * (column.ravel(), row.ravel())
+    x, y = transform @ (column.ravel(), row.ravel())
     z = np.zeros_like(x)
     if crs.is_geographic or crs.is_projected:
         points = np.stack(warp.transform(crs, _GEOCENTRIC, x, y, z), axis=-1)
@@ -40,4 +41,7 @@ def pixel_size_at(crs: CRS, transform: Affine, column: float, row: float) -> tup
 def pixel_size(dataset: DatasetReader) -> tuple[float, float] | None:
     """Ground metres per pixel at a raster's centre, across and down, or None if it is not georeferenced."""
     place = georeference(dataset)
-    return pixel_size_at(*place, dataset.width / 2, dataset.height / 2) if place else None
+    try:
+        return pixel_size_at(*place, dataset.width / 2, dataset.height / 2) if place else None
+    except CPLE_BaseError:  # Its coordinates name no place on Earth.
+        return None
