@@ -1,0 +1,181 @@
+"""A source as decoded, split examples."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from msfd_jax.data import survey
+from msfd_jax.data.cache import Records, cached_records
+from msfd_jax.data.images import decode, pixel_hash
+from msfd_jax.data.preprocessing import Footprint, Preprocessing
+from msfd_jax.data.sources import Item, Source, open_source
+from msfd_jax.data.splits import SPLITS, apply_splits_file, make_splits, separate_copies
+from msfd_jax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Examples:
+    """Labelled images, sorted by path, whose pixels stay on disk until they are asked for."""
+
+    paths: tuple[str, ...]
+    labels: np.ndarray
+    hashes: tuple[str, ...]  # of the source pixels, before bands are picked and resized
+    _records: Records
+    _rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def pixels(self, indices: np.ndarray | Sequence[int]) -> np.ndarray:
+        """A copy of some images, prepared but not scaled, as (N, size, size, bands)."""
+        return self._records.pixels(self._rows[np.asarray(indices, np.intp)])
+
+    def select(self, indices: np.ndarray | Sequence[int]) -> "Examples":
+        """Some of the examples."""
+        chosen = np.asarray(indices, np.intp)
+        paths, hashes = (tuple(column[index] for index in chosen) for column in (self.paths, self.hashes))
+        return Examples(paths, self.labels[chosen], hashes, self._records, self._rows[chosen])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """All that training needs to know of a source."""
+
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    footprint: Footprint
+    train: Examples
+    val: Examples
+    test: Examples
+    assignments: tuple[tuple[str, str], ...]  # (path, split), valid as a splits file
+    fingerprint: str  # of pixels, labels and splits, wherever the files are
+    summary: tuple[tuple[str, str], ...]  # (heading, text)
+
+
+def load_dataset(
+    source: str,
+    *,
+    splits: str = "",
+    split_seed: int = 0,
+    train_share: float = 0.8,
+    validation: float = 0.125,
+    image_size: int = 0,
+    bands: Sequence[int] = (),
+    ground_size: float = 0.0,
+    scaling: str = "standard",
+    read_test: bool = True,
+) -> Dataset:
+    """Lists, splits and decodes a source. The keywords are those of `config.data`; see docs/data.md.
+
+    With `read_test=False`, no test image is decoded and `test` is empty.
+    """
+    if scaling not in survey.SCALINGS:
+        raise InputError(f"data.scaling is {scaling!r}. Choose {' or '.join(survey.SCALINGS)}.")
+    with open_source(str(source)) as found:
+        if splits:
+            apply_splits_file(found, str(splits))
+        items, class_names = found.items, _class_names(found)
+        if len(class_names) < 2:
+            raise InputError(
+                f"{source} has one class, {class_names[0]}. Give a source with two or more, such as the "
+                "folder above the class folders."
+            )
+        assigned, free, kind = make_splits(found, split_seed, train_share, validation)
+        sample = survey.choose_sample(items, assigned)
+        unscaled, footprints = survey.inspect(found, sample, image_size, bands)
+        read = np.flatnonzero(np.isin(assigned, SPLITS if read_test else SPLITS[:2]))
+        examples = _decode(found, [items[index] for index in read], class_names, unscaled)
+
+        hashes = [""] * len(items)
+        for index, digest in zip(read, examples.hashes, strict=True):
+            hashes[index] = digest
+        separate_copies(found, assigned, free, hashes)
+        survey.check_classes(found, assigned)
+        # If a sampled image was a copy of a test image, a run on this run's splits.csv samples another.
+        if (resample := survey.choose_sample(items, assigned)) != sample:
+            settled, footprints = survey.inspect(found, resample, image_size, bands)
+            if settled != unscaled:
+                unscaled = settled
+                examples = _decode(found, [items[index] for index in read], class_names, unscaled)
+
+    train, val, test = (examples.select(np.flatnonzero(assigned[read] == split)) for split in SPLITS)
+    if read_test and train_share < 1 and not len(test):
+        raise InputError(f"{source} has too few images or groups to keep any for testing. Add more.")
+    facts = examples._records.facts
+    preprocessing = survey.fit_scaling(unscaled, facts["figures"][train._rows], scaling)
+    footprint = survey.typical_footprint(found, footprints, ground_size)
+    summary = [
+        *survey.describe_classes(items, assigned, kind),
+        *survey.describe_pixels(facts, preprocessing, footprint),
+        *survey.describe_duplicates(found, hashes),
+    ]
+    for heading, text in summary:
+        log.info("%s: %s", heading, text)
+    return Dataset(
+        class_names,
+        preprocessing,
+        footprint,
+        train,
+        val,
+        test,
+        assignments=tuple(
+            (i.path, split) for i, split in zip(items, assigned.tolist(), strict=True) if split
+        ),
+        fingerprint=_fingerprint(class_names, (train, val, test)),
+        summary=(*summary, *found.notes),
+    )
+
+
+def load_examples(
+    source: str, preprocessing: Preprocessing, *, splits: str = "", split: str | None = None
+) -> tuple[Examples, tuple[str, ...]]:
+    """A labelled set as a trained model takes it, and the class names that its labels index.
+
+    `split` keeps one split, of the file `splits` or else of the source's own.
+    """
+    with open_source(str(source)) as found:
+        if splits:
+            apply_splits_file(found, str(splits))
+        if not (items := [item for item in found.items if split in (None, item.split)]):
+            raise InputError(f"{splits or source} has no {split} split. Give a splits file with one.")
+        class_names = _class_names(found)
+        return _decode(found, items, class_names, preprocessing), class_names
+
+
+def _class_names(source: Source) -> tuple[str, ...]:
+    return tuple(sorted({item.label for item in source.items}))
+
+
+def _decode(
+    source: Source, items: Sequence[Item], class_names: Sequence[str], preprocessing: Preprocessing
+) -> Examples:
+    def fill(item: Item, record: np.ndarray) -> None:
+        image = decode(source.read(item), name := source.locate(item))
+        record["pixels"] = pixels = preprocessing.prepare(image, name)
+        record["figures"] = survey.measure(pixels)
+        record["hash"], record["shape"] = pixel_hash(image), image.shape[:2]
+
+    side, bands = preprocessing.image_size, preprocessing.bands
+    fields = [
+        ("pixels", preprocessing.dtype, (side, side, len(bands))),
+        ("figures", "f8", (5, len(bands))),
+        ("hash", "S32"),
+        ("shape", "i4", (2,)),
+    ]
+    settings = f"{bands} of {preprocessing.band_count}"
+    records = cached_records(source, items, np.dtype(fields, align=True), settings, fill, "Decoding")
+    numbers = {name: number for number, name in enumerate(class_names)}
+    labels = np.array([numbers[item.label] for item in items], np.int32)
+    hashes = tuple(digest.decode() for digest in records.facts["hash"])
+    return Examples(tuple(item.path for item in items), labels, hashes, records, np.arange(len(items)))
+
+
+def _fingerprint(class_names: Sequence[str], splits: Sequence[Examples]) -> str:
+    content = [class_names, *([examples.hashes, examples.labels.tolist()] for examples in splits)]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
