@@ -45,3 +45,8 @@ def pixel_size(dataset: DatasetReader) -> tuple[float, float] | None:
         return pixel_size_at(*place, dataset.width / 2, dataset.height / 2) if place else None
     except CPLE_BaseError:  # Its coordinates name no place on Earth.
         return None
+
+
+def pixel_areas(crs: CRS, transform: Affine, columns: ArrayLike, rows: ArrayLike) -> np.ndarray:
+    """Square metres of ground in the pixel at each position."""
+    return np.linalg.norm(np.cross(*pixel_sides(crs, transform, columns, rows)), axis=-1)

@@ -1,0 +1,98 @@
+"""A map on disk: a cloud-optimised GeoTIFF, or GeoJSON polygons."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.features
+import rasterio.shutil
+import shapely
+from rasterio import warp
+from rasterio.crs import CRS
+from rasterio.io import DatasetReader, DatasetWriter
+from shapely.geometry import mapping, shape
+
+from msfd_jax.data.scene import Scene
+from msfd_jax.errors import InputError
+from msfd_jax.inference.map_legend import Legend
+
+
+def planned_outputs(output: Path, scene: Scene) -> list[Path]:
+    """The map and the files that go beside it. Refuses any that would replace an input."""
+    outputs = [output, output.with_name(f"{output.stem}.png")]
+    if output.suffix.lower() in (".tif", ".tiff"):
+        outputs += [output.with_suffix(".qml"), Path(f"{output}.aux.xml")]
+    elif output.suffix.lower() != ".geojson":
+        raise InputError(f"{output} names no format for a map. End --output in .tif or .geojson.")
+    elif not (scene.crs.is_geographic or scene.crs.is_projected):
+        raise InputError(f"{scene.name} is on a local grid, and GeoJSON needs longitudes. Write a .tif.")
+    for path in filter(Path.exists, outputs):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Choose another --output.")
+        if any(path.samefile(tile.path) for tile in scene.tiles):
+            raise InputError(f"{path} is one of the scenes to map. Choose another --output.")
+    return outputs
+
+
+def create_raster(
+    path: Path, size: tuple[int, int], crs: CRS, transform: rasterio.Affine, legend: Legend
+) -> DatasetWriter:
+    """An empty map that can be written in any order, which a compressed file cannot."""
+    raster = rasterio.open(
+        path, "w", driver="GTiff", height=size[0], width=size[1], count=2, dtype=legend.dtype,
+        nodata=legend.nodata, crs=crs, transform=transform,
+        tiled=True, sparse_ok=True, interleave="band", photometric="palette",
+    )  # fmt: skip
+    raster.write_colormap(1, dict(enumerate(legend.rgb)))
+    raster.descriptions = "class", "confidence (%)"
+    raster.update_tags(class_names=json.dumps(list(legend.names), ensure_ascii=False))
+    return raster
+
+
+def write_map(raster: Path, drafts: Mapping[Path, Path], legend: Legend) -> None:
+    """Turns a finished `create_raster` into the map and its sidecars. `drafts` has a place for each."""
+    output, draft = next(iter(drafts.items()))
+    if output.suffix.lower() == ".geojson":
+        with rasterio.open(raster) as source, draft.open("w", encoding="utf-8") as stream:
+            stream.write('{"type": "FeatureCollection", "features": [')
+            for index, feature in enumerate(_features(source, legend)):
+                stream.write((",\n" if index else "\n") + json.dumps(feature, ensure_ascii=False))
+            stream.write("\n]}\n")
+    else:
+        options = {"compress": "deflate", "level": 3, "resampling": "nearest", "bigtiff": "if_safer"}
+        rasterio.shutil.copy(raster, draft, driver="COG", **options)
+        legend.write_style(drafts[output.with_suffix(".qml")])
+        legend.write_categories(drafts[Path(f"{output}.aux.xml")])
+
+
+def _features(source: DatasetReader, legend: Legend) -> Iterator[dict[str, Any]]:
+    """A polygon in WGS 84 for each patch of one class."""
+    patches = (p for p in rasterio.features.shapes(rasterio.band(source, 1)) if p[1] != legend.nodata)
+    # An edge that is straight in the scene's system is a curve in degrees.
+    longest_edge = max(source.res) * max(source.shape) / 64
+    longitude, latitude = source.lnglat()
+    equal_area = CRS(proj="laea", lon_0=longitude, lat_0=latitude, datum="WGS84")
+    while chunk := list(itertools.islice(patches, 1024)):
+        polygons = shapely.segmentize([shape(polygon) for polygon, _ in chunk], longest_edge)
+        areas = shapely.area(
+            shapely.transform(
+                polygons, lambda xy: np.transpose(warp.transform(source.crs, equal_area, *xy.T))
+            )
+        )
+        placed = warp.transform_geom(source.crs, "EPSG:4326", list(polygons), precision=8)
+        for (_, value), area, geometry in zip(chunk, areas, placed, strict=True):
+            index = int(value)
+            yield {
+                "type": "Feature",
+                "properties": {
+                    "class": legend.names[index],
+                    "class_index": index,
+                    "area_m2": round(area, 2),
+                    "fill": legend.colours[index],
+                },
+                "geometry": mapping(shapely.orient_polygons(shape(geometry))),
+            }
