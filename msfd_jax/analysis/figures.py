@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from msfd_jax.analysis.metrics import wilson_interval
+
 if TYPE_CHECKING:
     from msfd_jax.data.preprocessing import Preprocessing
 
@@ -27,9 +29,9 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float], finest: float = 1e-6) -> "Axis":
-        """A linear axis that covers `values` in at most six steps, none smaller than `finest`."""
+        """A linear axis that covers `values` in at most seven steps, none smaller than `finest`."""
         low, high = min(values := list(values)), max(values)
-        rough = max((high - low) / 5, finest)
+        rough = max((high - low) / 6, high / 1000, finest)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         last = math.ceil(high / step)
@@ -63,6 +65,7 @@ class Chart:
     x: Axis
     y: Axis
     lines: Sequence[Line]
+    whiskers: Sequence[tuple[float, float, float]] = ()  # (x, lowest y, highest y)
 
 
 def training_charts(rows: Sequence[Mapping[str, Any]], networks: Sequence[str]) -> list[Chart]:
@@ -74,11 +77,12 @@ def training_charts(rows: Sequence[Mapping[str, Any]], networks: Sequence[str]) 
                 curves.setdefault(key, []).append((row["epoch"], value))
     losses: list[Line] = []
     accuracies: list[Line] = []
-    colours = {name: index for index, name in enumerate(networks)}
+    colours = {name: index for index, name in enumerate(["total", *networks])}
     for key, points in curves.items():
         kind, _, name = key.partition("/")
         if kind == "loss" and (not name or any(value for _, value in points)):
-            losses.append(Line(name.replace("_", " ") or "total", points, len(losses) + len(networks)))
+            name = name or "total"
+            losses.append(Line(name.replace("_", " "), points, colours.setdefault(name, len(colours))))
         elif kind in ("train_accuracy", "val_accuracy"):
             training = kind == "train_accuracy"
             label = f"{name}, {'training' if training else 'validation'}"
@@ -100,9 +104,13 @@ def training_charts(rows: Sequence[Mapping[str, Any]], networks: Sequence[str]) 
 def reliability_chart(bins: Sequence[Mapping[str, Any]]) -> Chart:
     """Accuracy against confidence, beside the diagonal on which the two agree."""
     points = [(100 * row["confidence"], 100 * row["accuracy"]) for row in bins]
-    lines = [Line("measured", points, 0), Line("perfectly calibrated", [(0, 0), (100, 100)], 2, dashed=True)]
+    lines = [Line("measured", points, 1), Line("perfectly calibrated", [(0, 0), (100, 100)], 0, dashed=True)]
     axis = Axis.around([0, 100])
-    return Chart("Accuracy, %", axis, axis, lines)
+    whiskers = []
+    for row in bins:
+        low, high = wilson_interval(round(row["accuracy"] * row["count"]), row["count"])
+        whiskers.append((100 * row["confidence"], 100 * low, 100 * high))
+    return Chart("Accuracy, %", axis, axis, lines, whiskers)
 
 
 def picture(pixels: np.ndarray, preprocessing: "Preprocessing") -> str:

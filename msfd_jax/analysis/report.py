@@ -10,7 +10,8 @@ import numpy as np
 from msfd_jax.analysis import figures
 from msfd_jax.analysis.metrics import mcnemar, wilson_interval
 
-MOST_MATRIX_CLASSES = 45
+_WHOLE_MATRIX = 45  # The most classes that the confusion matrix shows in full.
+_PART_MATRIX = 24  # How many it shows of a larger set.
 
 
 def render(
@@ -80,10 +81,10 @@ def compare(
 
 def _matrix_classes(names: list[str], confusions: Sequence[tuple[str, str, int]]) -> list[str]:
     """Every class if the matrix can hold them; otherwise those of the most frequent confusions, by pairs."""
-    if len(names) <= MOST_MATRIX_CLASSES:
+    if len(names) <= _WHOLE_MATRIX:
         return names
     involved = dict.fromkeys(name for confusion in confusions for name in confusion[:2])
-    return list(involved)[: MOST_MATRIX_CLASSES // 2 * 2]
+    return list(involved)[:_PART_MATRIX]
 
 
 def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
