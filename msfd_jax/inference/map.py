@@ -97,13 +97,11 @@ def map_scene(
     with contextlib.ExitStack() as stack:
         # The map is staged first, so that it gets its name last.
         drafts = {path: stack.enter_context(files.staged(path)) for path in outputs}
-        raster = drafts[output].with_name("uncompressed")
-        with scene:
-            summary = _classify(classifier, scene, across, down, min_confidence, legend, picture, raster)
-            map_files.write_map(raster, drafts, legend)
-            picture.draw(
-                drafts[output.with_suffix(".png")], raster, legend, summary.areas, summary.unsure_area
-            )
+        raster = drafts[output].with_name("raster")
+        stack.enter_context(scene)
+        summary = _classify(classifier, scene, across, down, min_confidence, legend, picture, raster)
+        picture.draw(drafts[output.with_suffix(".png")], raster, legend, summary.areas, summary.unsure_area)
+        map_files.write_map(raster, output, drafts, legend)
     log.info("Wrote %s.", ", ".join(map(str, outputs)))
     return summary
 

@@ -1,5 +1,6 @@
-"""A map on disk: a cloud-optimised GeoTIFF, or GeoJSON polygons."""
+"""A map on disk: a tiled, compressed GeoTIFF, or GeoJSON polygons."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterator, Mapping
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 import rasterio
 import rasterio.features
-import rasterio.shutil
 import shapely
 from rasterio import warp
 from rasterio.crs import CRS
+from rasterio.enums import Resampling
 from rasterio.io import DatasetReader, DatasetWriter
 from shapely.geometry import mapping, shape
 
@@ -38,33 +39,34 @@ def planned_outputs(output: Path, scene: Scene) -> list[Path]:
     return outputs
 
 
+@contextlib.contextmanager
 def create_raster(
     path: Path, size: tuple[int, int], crs: CRS, transform: rasterio.Affine, legend: Legend
-) -> DatasetWriter:
-    """An empty map that can be written in any order, which a compressed file cannot."""
-    raster = rasterio.open(
+) -> Iterator[DatasetWriter]:
+    """A map to fill in, all nodata at first. It gets overviews when the block ends."""
+    with rasterio.open(
         path, "w", driver="GTiff", height=size[0], width=size[1], count=2, dtype=legend.dtype,
         nodata=legend.nodata, crs=crs, transform=transform,
-        tiled=True, sparse_ok=True, interleave="band", photometric="palette",
-    )  # fmt: skip
-    raster.write_colormap(1, dict(enumerate(legend.rgb)))
-    raster.descriptions = "class", "confidence (%)"
-    raster.update_tags(class_names=json.dumps(list(legend.names), ensure_ascii=False))
-    return raster
+        tiled=True, compress="deflate", zlevel=3, interleave="band", photometric="palette",
+    ) as raster:  # fmt: skip
+        raster.write_colormap(1, dict(enumerate(legend.rgb)))
+        raster.descriptions = "class", "confidence (%)"
+        raster.update_tags(class_names=json.dumps(list(legend.names), ensure_ascii=False))
+        yield raster
+        if factors := [factor for factor in (4, 16, 64) if max(size) > 256 * factor]:
+            raster.build_overviews(factors, Resampling.nearest)
 
 
-def write_map(raster: Path, drafts: Mapping[Path, Path], legend: Legend) -> None:
-    """Turns a finished `create_raster` into the map and its sidecars. `drafts` has a place for each."""
-    output, draft = next(iter(drafts.items()))
+def write_map(raster: Path, output: Path, drafts: Mapping[Path, Path], legend: Legend) -> None:
+    """Turns a finished raster into the map and its sidecars. `drafts` has a place to write each."""
     if output.suffix.lower() == ".geojson":
-        with rasterio.open(raster) as source, draft.open("w", encoding="utf-8") as stream:
+        with rasterio.open(raster) as source, drafts[output].open("w", encoding="utf-8") as stream:
             stream.write('{"type": "FeatureCollection", "features": [')
             for index, feature in enumerate(_features(source, legend)):
                 stream.write((",\n" if index else "\n") + json.dumps(feature, ensure_ascii=False))
             stream.write("\n]}\n")
     else:
-        options = {"compress": "deflate", "level": 3, "resampling": "nearest", "bigtiff": "if_safer"}
-        rasterio.shutil.copy(raster, draft, driver="COG", **options)
+        raster.rename(drafts[output])
         legend.write_style(drafts[output.with_suffix(".qml")])
         legend.write_categories(drafts[Path(f"{output}.aux.xml")])
 

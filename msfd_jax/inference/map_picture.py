@@ -107,10 +107,10 @@ class Picture:
 def _add_scale_bar(axes: Axes, width: float) -> None:
     power = 10.0 ** math.floor(math.log10(width / 3))
     length = max(power * factor for factor in (1, 2, 5) if power * factor <= width / 2.99)
-    bar = axes.secondary_xaxis("bottom")
-    bar.set_xticks(
+    axes.set_xticks(
         [0, length], ["0", f"{length / 1000:g} km" if length >= 1000 else f"{length:g} m"], size=12
     )
+    axes.spines.bottom.set(position=("outward", 8), bounds=(0, length), linewidth=3)
 
 
 def _font_families(text: str) -> list[str]:

@@ -39,7 +39,8 @@ def test_the_command_writes_a_styled_geotiff_and_prints_areas(tmp_path, scene, m
 
     with rasterio.open(tmp_path / "out/map.tif") as made:
         assert (made.count, made.nodata, made.compression.name) == (2, 255, "deflate")
-        assert made.block_shapes[0] == (512, 512) and made.colorinterp[0].name == "palette"
+        assert made.block_shapes[0] == (256, 256)
+        assert [band.name for band in made.colorinterp] == ["palette", "undefined"]  # not alpha
         assert tuple(json.loads(made.tags()["class_names"])) == NAMES
         colours = [made.colormap(1)[index][:3] for index in range(4)]
     categories = ElementTree.parse(tmp_path / "out/map.tif.aux.xml").iter("Category")
