@@ -96,22 +96,22 @@ def spatial_units(source: Source, outlines: np.ndarray, groups: np.ndarray) -> n
     A cluster of chips in contact is one block, unless it holds half of a class: then a grid cuts it, as
     coarsely as leaves no block with a fifth of a class. Groups are never cut.
     """
-    if (units := _clusters(outlines, groups)) is None:
+    if (clusters := _clusters(outlines, groups)) is None:
         return None
     labels = np.unique([item.label for item in source.items], return_inverse=True)[1]
 
-    def holds(share: float) -> np.ndarray:
+    def holds(units: np.ndarray, share: float) -> np.ndarray:
         pairs, counts = np.unique(np.column_stack([units, labels]), axis=0, return_counts=True)
         large = (counts >= share * np.bincount(labels)[pairs[:, 1]]) & (counts > 4)
         return np.isin(units, pairs[large, 0])
 
     centres = outlines.mean(1) - np.nanmin(outlines, axis=(0, 1))
     positions = np.nan_to_num(centres / np.nanmedian(np.ptp(outlines, axis=1), axis=0))[groups]
-    cut = holds(1 / 2)
+    units, cut = clusters, holds(clusters, 1 / 2)
     for side in _BLOCK_SIDES:
         cells = np.column_stack([units, positions // side * cut[:, None]])
         units = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-        cut &= holds(1 / 5)
+        cut &= holds(units, 1 / 5)
 
     def splittable(numbers: np.ndarray) -> int:
         return sum(len(set(numbers[labels == label])) > 1 for label in range(labels.max() + 1))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from msfd_jax.data.preprocessing import flatten, has_transparency, pixel_type
 from msfd_jax.errors import InputError
@@ -113,7 +113,8 @@ def open_raster(content: bytes) -> Iterator[Any]:
             yield raster
 
 
-def _check_limits(name: str, height: int, width: int, bands: int, dtype: str) -> None:
+def _check_limits(name: str, shape: tuple[int, int], bands: int, dtype: str) -> None:
+    height, width = shape
     if height * width > MAX_PIXELS:
         raise LimitError(f"{name} is {width}×{height}, past the limit of {MAX_PIXELS:,} pixels. {_CUT_IT}")
     if bands > MAX_BANDS:
@@ -124,25 +125,36 @@ def _check_limits(name: str, height: int, width: int, bands: int, dtype: str) ->
 def _decode_photo(content: bytes, name: str) -> np.ndarray:
     with _WARNINGS, warnings.catch_warnings(action="ignore"):
         photo: Image.Image = Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "BMP", "WEBP"))
-    _check_limits(name, photo.height, photo.width, len(photo.getbands()), "uint8")
+    _check_limits(name, (photo.height, photo.width), len(photo.getbands()), "uint8")
     photo.load()
     ImageOps.exif_transpose(photo, in_place=True)
     mode = "RGBA" if "A" in photo.mode else "L" if photo.mode in ("1", "L") else "RGB"
     if photo.mode == "P" and photo.has_transparency_data:
         mode = "RGBA"
-    image = np.atleast_3d(photo if photo.mode == mode else photo.convert(mode))
+    image = np.atleast_3d(np.array(photo if photo.mode == mode else photo.convert(mode)))
     if mode == "RGBA" and (has_transparency(image) or not np.ptp(image[..., 3])):
         return flatten(image)
     return image
+
+
+def _upright(image: np.ndarray, tiff: bytes) -> np.ndarray:
+    with _WARNINGS, warnings.catch_warnings(action="ignore"):
+        (tags := Image.Exif()).load(tiff)
+        turn = tags.get(ExifTags.Base.Orientation)
+    if turn in (5, 6, 7, 8):
+        image = image.swapaxes(0, 1)
+    return image[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
 
 
 def _decode_raster(content: bytes, name: str) -> np.ndarray:
     with open_raster(content) as raster:
         if "complex" in (dtype := raster.dtypes[0]):
             raise InputError(f"{name} has complex pixels. Save their amplitude, or each part as a band.")
-        _check_limits(name, raster.height, raster.width, raster.count, dtype)
-        _check_limits(f"A tile of {name}", *raster.block_shapes[0], raster.count, dtype)
+        _check_limits(name, raster.shape, raster.count, dtype)
+        _check_limits(f"A tile of {name}", raster.block_shapes[0], raster.count, dtype)
         image = np.moveaxis(raster.read(), 0, 2)
+        if not raster.crs and content.startswith(_TIFF_HEADERS[:2]):  # a GIS ignores the orientation tag
+            image = _upright(image, content)
         if raster.count == 1 and raster.colorinterp[0].name == "palette":
             return np.array(list(raster.colormap(1).values()), np.uint8)[image[..., 0], :3]
         if raster.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE") == "CMYK":

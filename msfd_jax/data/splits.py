@@ -5,6 +5,7 @@ train and validate on the same images as one that reads them.
 """
 
 import hashlib
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -159,6 +160,6 @@ def _keep_small_classes(
     items: Sequence[Item], splits: np.ndarray, free: np.ndarray, hashes: Sequence[str]
 ) -> None:
     """Undoes the made split of a class whose every training image is a copy of a held-out one."""
-    held = {hashes[index] for index in np.flatnonzero(splits != "train")}
-    learnt = {items[index].label for index in np.flatnonzero(splits == "train") if hashes[index] not in held}
+    held = set(itertools.compress(hashes, splits != "train"))
+    learnt = {item.label for item, digest in zip(items, hashes, strict=True) if digest not in held}
     splits[free & [item.label not in learnt and bool(hashes[i]) for i, item in enumerate(items)]] = "train"

@@ -1,5 +1,7 @@
 """What a set's images are like: their type, size and statistics, and all of that in words."""
 
+import heapq
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -21,8 +23,8 @@ _SIZES = (64, 224)
 
 def choose_sample(items: Sequence[Item], splits: np.ndarray) -> list[Item]:
     """A few images that are not for testing, and that seldom change when the others do."""
-    known = [items[index] for index in np.flatnonzero(np.isin(splits, ["train", "val"]))]
-    return sorted(known, key=lambda item: shuffle_key(item, "sample"))[:_SAMPLE]
+    known = itertools.compress(items, np.isin(splits, ["train", "val"]))
+    return heapq.nsmallest(_SAMPLE, known, key=lambda item: shuffle_key(item, "sample"))
 
 
 def inspect(

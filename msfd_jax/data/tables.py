@@ -48,7 +48,10 @@ def read_table(
     columns = {column: header.index(column) for column in (*required, *optional) if column in header}
     rows: dict[int, dict[str, str]] = {}
     first_lines: dict[str, int] = {}
-    reader, line = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True), start + 1
+    reader, line = (
+        csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True),
+        start + 1,
+    )
     try:
         for cells in reader:
             if any(map(str.strip, cells)) and _column_names(cells) != header:
@@ -58,7 +61,11 @@ def read_table(
                 if rows.setdefault(first := first_lines.setdefault(row["path"], line), row) != row:
                     raise ValueError(f"disagrees with line {first} about {row['path']}. Remove one of them")
             line = start + reader.line_num + 1
-    except (ValueError, csv.Error) as error:
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, line {line}, cannot be read: {error}. Check its quotation marks."
+        ) from None
+    except ValueError as error:
         raise InputError(f"{name}, line {line}, {error}.") from None
     if not rows:
         raise InputError(f"{name} has no rows below its header. List one image on each line.")
@@ -87,8 +94,8 @@ def _read_row(cells: Sequence[str], columns: dict[str, int]) -> dict[str, str]:
         text = unescape_cell(cells[index].strip()) if index < len(cells) else ""
         if not text and column != "group":
             raise ValueError(f"has no {column}. Fill it in, or remove the row")
-        if "\n" in text:
-            raise ValueError(f"has a line break in its {column}. Remove it, or close the quotation mark")
+        if min(text, default=" ") < " ":
+            raise ValueError(f"has a line break or control character in its {column}. Remove it")
         row[column] = unicodedata.normalize("NFC", text)
     if "split" in row:
         if row["split"].lower() not in SPLIT_NAMES:
