@@ -106,7 +106,7 @@ def cut_chips(
         _log_skipped(skipped, dropped)
         if not rows:
             causes = "; ".join(f"{len(ids):,}: {reason}" for reason, ids in skipped.items())
-            raise InputError(f"no feature of {labels} gave a chip ({causes}). Check its coordinate system.")
+            raise InputError(f"No feature of {labels} gave a chip ({causes}). Check its coordinate system.")
         groups = _groups(links, features.ids)
         table = sorted((path, features.labels[index], f"feature {groups[index]}") for path, index in rows)
         files.write_csv(draft / "labels.csv", ("path", "label", "group"), table)
@@ -116,7 +116,7 @@ def cut_chips(
     group_counts = collections.Counter(label for label, _ in {row[1:] for row in table})
     if scarce := [name for name in names if group_counts[name] < 3]:
         log.warning(
-            "under 3 separate features gave chips of %s. Training, validation and test each need their own.",
+            "Under 3 separate features gave chips of %s. Training, validation and test each need their own.",
             _listed(scarce),
         )
     return ChipSummary({n: counts[n] for n in names}, {n: group_counts[n] for n in names}, dict(skipped))
@@ -156,7 +156,7 @@ def _plan(scene: Scene, features: Features, size: int, reasons: dict[int, str]) 
     clipped = [_parts(cover.intersection(polygon)) for _, polygon in polygons]
     if (count := sum(part.area for parts in clipped for part in parts) / size**2) > MAX_CHIPS:
         raise InputError(
-            f"the polygons hold about {count:,.0f} chips, past the limit of {MAX_CHIPS:,}. "
+            f"The polygons hold about {count:,.0f} chips, past the limit of {MAX_CHIPS:,}. "
             "Give a larger --size, or fewer polygons."
         )
     tree = shapely.STRtree([polygon for _, polygon in polygons])
@@ -225,12 +225,14 @@ def _folder_name(label: str) -> str:
 def _write_chip(path: Path, scene: Scene, chip: Chip, pixels: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     height, width, count = pixels.shape
-    with rasterio.open(
-        path, "w", driver="GTiff", height=height, width=width, count=count, dtype=scene.dtype,
-        crs=scene.crs, transform=scene.transform @ rasterio.Affine.translation(chip.left, chip.top),
-        compress="deflate", alpha="unspecified",  # GDAL would tag a fourth band as alpha
-    ) as out:  # fmt: skip
-        out.write(pixels.transpose(2, 0, 1))
+    with rasterio.MemoryFile() as file:  # GDAL does not report a full disk
+        with file.open(
+            driver="GTiff", height=height, width=width, count=count, dtype=scene.dtype,
+            crs=scene.crs, transform=scene.transform @ rasterio.Affine.translation(chip.left, chip.top),
+            compress="deflate", alpha="unspecified",  # or a fourth band would be tagged as alpha
+        ) as out:  # fmt: skip
+            out.write(pixels.transpose(2, 0, 1))
+        path.write_bytes(file.getbuffer())
 
 
 def _log_skipped(skipped: dict[str, list[int]], dropped: collections.Counter[str]) -> None:

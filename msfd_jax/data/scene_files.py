@@ -77,7 +77,7 @@ def find_tiles(paths: Iterable[str | os.PathLike[str]]) -> list[Tile]:
         else:
             found.append(path)
     if not found:
-        raise InputError("no scene was given. Give a scene's file, or a folder of its tiles.")
+        raise InputError("No scene was given. Give a scene's file, or a folder of its tiles.")
     tiles = [_describe(path) for path in dict.fromkeys(found)]
     # Over open water, one tile's near-infrared can look like transparency. The other tiles settle it.
     opaque = {tile.count for tile in tiles if not tile.alpha}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from rasterio import Affine
+from rasterio import Affine, MemoryFile
 from rasterio.windows import Window
 from tqdm import tqdm
 
@@ -97,7 +97,8 @@ def map_scene(
     with contextlib.ExitStack() as stack:
         # The map is staged first, so that it gets its name last.
         drafts = {path: stack.enter_context(files.staged(path)) for path in outputs}
-        raster = drafts[output].with_name("raster")
+        # Compressed, a map takes a few bytes a cell. On a full disk GDAL would crash, or fail silently.
+        raster = stack.enter_context(MemoryFile())
         stack.enter_context(scene)
         summary = _classify(classifier, scene, across, down, min_confidence, legend, picture, raster)
         picture.draw(drafts[output.with_suffix(".png")], raster, legend, summary.areas, summary.unsure_area)
@@ -138,7 +139,7 @@ def _classify(
     min_confidence: float,
     legend: Legend,
     picture: Picture,
-    raster: Path,
+    raster: MemoryFile,
 ) -> MapSummary:
     """Writes every cell's class and confidence to `raster`."""
     used = len(scene.bands)  # Reading has picked the bands already.

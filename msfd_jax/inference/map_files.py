@@ -41,11 +41,11 @@ def planned_outputs(output: Path, scene: Scene) -> list[Path]:
 
 @contextlib.contextmanager
 def create_raster(
-    path: Path, size: tuple[int, int], crs: CRS, transform: rasterio.Affine, legend: Legend
+    file: rasterio.MemoryFile, size: tuple[int, int], crs: CRS, transform: rasterio.Affine, legend: Legend
 ) -> Iterator[DatasetWriter]:
     """A map to fill in, all nodata at first. It gets overviews when the block ends."""
-    with rasterio.open(
-        path, "w", driver="GTiff", height=size[0], width=size[1], count=2, dtype=legend.dtype,
+    with file.open(
+        driver="GTiff", height=size[0], width=size[1], count=2, dtype=legend.dtype,
         nodata=legend.nodata, crs=crs, transform=transform,
         tiled=True, compress="deflate", zlevel=3, interleave="band", photometric="palette",
     ) as raster:  # fmt: skip
@@ -57,16 +57,16 @@ def create_raster(
             raster.build_overviews(factors, Resampling.nearest)
 
 
-def write_map(raster: Path, output: Path, drafts: Mapping[Path, Path], legend: Legend) -> None:
+def write_map(raster: rasterio.MemoryFile, output: Path, drafts: Mapping[Path, Path], legend: Legend) -> None:
     """Turns a finished raster into the map and its sidecars. `drafts` has a place to write each."""
     if output.suffix.lower() == ".geojson":
-        with rasterio.open(raster) as source, drafts[output].open("w", encoding="utf-8") as stream:
+        with raster.open() as source, drafts[output].open("w", encoding="utf-8") as stream:
             stream.write('{"type": "FeatureCollection", "features": [')
             for index, feature in enumerate(_features(source, legend)):
                 stream.write((",\n" if index else "\n") + json.dumps(feature, ensure_ascii=False))
             stream.write("\n]}\n")
     else:
-        raster.rename(drafts[output])
+        drafts[output].write_bytes(raster.getbuffer())
         legend.write_style(drafts[output.with_suffix(".qml")])
         legend.write_categories(drafts[Path(f"{output}.aux.xml")])
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import rasterio
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
+from rasterio import MemoryFile
 
 from msfd_jax.data.scene import Scene
 from msfd_jax.inference.map_legend import Legend
@@ -44,12 +44,12 @@ class Picture:
         self.pixels[place], self.valid[place] = pixels[sample][..., self.bands], valid[sample]
 
     def draw(
-        self, path: Path, raster: Path, legend: Legend, areas: Mapping[str, float], unsure: float
+        self, path: Path, raster: MemoryFile, legend: Legend, areas: Mapping[str, float], unsure: float
     ) -> None:
         """Draws the scene and the map in `raster`. The legend lists classes by area."""
         metres = np.multiply(self.scene.pixel_size, (self.scene.width, self.scene.height))
         width, height = map(int, np.ceil(metres / metres.max() * _PANEL))
-        with rasterio.open(raster) as source:
+        with raster.open() as source:
             # The map's last pixels may reach past the scene.
             inside = ~source.transform @ self.scene.transform @ (self.scene.width, self.scene.height)
             window = (0, min(inside[1], source.height)), (0, min(inside[0], source.width))
@@ -126,7 +126,7 @@ def _font_families(text: str) -> list[str]:
             missing -= found
     if missing:
         log.warning(
-            "no installed font has %s, so the picture's legend shows boxes. Install one, such as Noto Sans.",
+            "No installed font has %s, so the picture's legend shows boxes. Install one, such as Noto Sans.",
             "".join(map(chr, sorted(missing)[:10])),
         )
     return families

@@ -51,7 +51,7 @@ def window_sides(scene: Scene, footprint: Footprint) -> tuple[float, float]:
     """The width and height, in the scene's pixels, of what a training chip covers."""
     if footprint.ground_size is None:
         log.warning(
-            "the model does not know its images' ground size, so windows are %d×%d pixels, as they were. "
+            "The model does not know its images' ground size, so windows are %d×%d pixels, as they were. "
             "If they were not %.3g m a pixel, as this scene is, give theirs with --ground-size.",
             footprint.width, footprint.height, scene.pixel_size[0],
         )  # fmt: skip
@@ -92,7 +92,7 @@ def lay_out(scene: Scene, sides: Sequence[float], overlap: float) -> tuple[Axis,
     steps = ground.pixel_sides(scene.crs, scene.transform, *np.concatenate([centres, quarters]).T)
     if (drift := abs(np.linalg.norm(steps, axis=2).T / scene.pixel_size - 1).max()) > 0.1:
         log.warning(
-            "the ground size of %s varies by %.0f%%, and windows fit its centre. Map it in parts.",
+            "The ground size of %s varies by %.0f%%, and windows fit its centre. Map it in parts.",
             scene.name, 100 * drift,
         )  # fmt: skip
     return across, down

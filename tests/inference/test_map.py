@@ -263,10 +263,10 @@ def test_unsure_cells_get_no_class_but_keep_their_confidence(tmp_path):
 def test_values_far_from_trainings_are_warned_of(tmp_path, caplog):
     pixels = patchwork(CLASSES).astype(np.uint16)
     mapped(tmp_path, pixels, level_classifier(dtype="uint16"))
-    assert "band" not in caplog.text
+    assert not caplog.text
     pixels[..., 1] += 1000
     mapped(tmp_path, pixels, level_classifier(dtype="uint16"))
-    assert "band 2" in caplog.text
+    assert "Band 2" in caplog.text
 
 
 def test_memory_does_not_grow_with_the_scene(tmp_path, monkeypatch):

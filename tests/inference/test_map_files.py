@@ -60,13 +60,13 @@ def test_the_legend_draws_chinese_as_characters_or_says_that_it_cannot(tmp_path,
         return np.asarray(Image.open(tmp_path / "map.png"))
 
     first = drawn("河流")
-    if "no installed font" in caplog.text:
+    if "No installed font" in caplog.text:
         pytest.skip("no font here has Chinese")
     assert not np.array_equal(first, drawn("森林"))  # boxes would be the same for both
     fonts = [font for font in font_manager.fontManager.ttflist if font.name == "DejaVu Sans"]
     monkeypatch.setattr(font_manager.fontManager, "ttflist", fonts)
     drawn("河流")
-    assert "no installed font has 河流" in caplog.text
+    assert "No installed font has 河流" in caplog.text
 
 
 def test_geojson_has_a_polygon_in_wgs_84_for_each_patch(tmp_path):
@@ -132,3 +132,16 @@ def test_an_interruption_leaves_the_earlier_map(tmp_path, scene, monkeypatch, ou
         map_scene(level_classifier(10.0), [scene], tmp_path / output)
     assert {path.name for path in tmp_path.iterdir()} == {scene.name, output}
     assert (tmp_path / output).read_text() == "earlier"
+
+
+def test_a_full_disk_is_an_error_and_leaves_no_map(tmp_path, scene, monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(Picture, "draw", lambda _, path, *__: path.touch())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        try:
+            map_scene(level_classifier(10.0), [scene], tmp_path / "map.tif")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == [scene]
