@@ -43,7 +43,7 @@ class ConvNorm(nn.Module):
         if not self.train:
             gain = scale * lax.rsqrt(variance.value + plain_ops.EPSILON)
             return ops.convolve(x, kernel * gain, self.stride) + (bias - mean.value * gain).astype(x.dtype)
-        y, batch_mean, batch_variance = ops.batch_norm(ops.convolve(x, kernel, self.stride), scale, bias)
+        y, batch_mean, batch_variance = ops.convolve_and_normalize(x, kernel, self.stride, scale, bias)
         mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * batch_mean
         variance.value = MOMENTUM * variance.value + (1 - MOMENTUM) * batch_variance
         return y

@@ -35,10 +35,12 @@ def rectified_pool(x: Images) -> Images:
     return max_pool(jax.nn.relu(x))
 
 
-def batch_norm(x: Images, scale: Channels, bias: Channels) -> tuple[Images, Channels, Channels]:
-    """Normalises by the batch's own statistics; also returns them, as constants."""
-    wide = x.astype(jnp.float32)
-    mean = wide.mean((0, 1, 2))
-    variance = jnp.maximum(jnp.square(wide).mean((0, 1, 2)) - jnp.square(mean), 0)
-    y = (wide - mean) * (scale * lax.rsqrt(variance + EPSILON)) + bias
+def convolve_and_normalize(
+    x: Images, kernel: Kernel, stride: int, scale: Channels, bias: Channels
+) -> tuple[Images, Channels, Channels]:
+    """A convolution and a BatchNorm in training. Also returns the batch's mean and variance, as constants."""
+    y = convolve(x, kernel, stride).astype(jnp.float32)
+    mean = y.mean((0, 1, 2))
+    variance = jnp.maximum(jnp.square(y).mean((0, 1, 2)) - jnp.square(mean), 0)
+    y = (y - mean) * (scale * lax.rsqrt(variance + EPSILON)) + bias
     return y.astype(x.dtype), lax.stop_gradient(mean), lax.stop_gradient(variance)
