@@ -3,7 +3,7 @@
 import collections
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,7 +11,9 @@ Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 
 
-def prefetched(load: Callable[[Item], Loaded], items: Iterable[Item], size: int) -> Iterator[list[Loaded]]:
+def prefetched(
+    load: Callable[[Item], Loaded], items: Iterable[Item], size: int
+) -> Generator[list[Loaded], None, None]:
     """`load` of every item, in order, in lists of `size`. Threads work a few lists ahead of the reader."""
     workers = min(os.cpu_count() or 1, 16)
     items = iter(items)

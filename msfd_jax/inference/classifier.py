@@ -1,7 +1,7 @@
 """A trained model, ready to classify arrays and files."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -29,6 +29,9 @@ class Engine(Protocol):
 
     def trained_on(self, hashes: Sequence[str]) -> np.ndarray:
         """Whether each `pixel_hash` is that of a training image."""
+
+    def cost(self) -> dict[str, int]:
+        """The network's "parameters", and its "operations": multiply-adds for one image."""
 
 
 class Classifier:
@@ -65,41 +68,52 @@ class Classifier:
             images = [images]
         elif isinstance(images, np.ndarray) and images.dtype.kind in "biuf" and images.ndim != 4:
             raise InputError(
-                f"the array has shape {images.shape}, and predict takes (images, height, width, bands). "
+                f"The array has shape {images.shape}, and predict takes (images, height, width, bands). "
                 "Put a single image in a list."
             )
+        rows = (probabilities for _, probabilities in self.predict_each(images))
+        return np.fromiter(rows, np.dtype((np.float32, len(self.class_names))))
+
+    def predict_each(
+        self, images: Iterable[Image], unreadable: Callable[[str], None] | None = None
+    ) -> Iterator[tuple[Image, np.ndarray]]:
+        """Each image with its probabilities, in order and in bounded memory.
+
+        A file that cannot be decoded is an error or, given `unreadable`, is reported there and skipped.
+        """
+
+        def load(numbered: tuple[int, Image]) -> tuple[Image, np.ndarray] | None:
+            index, image = numbered
+            if not isinstance(image, str | os.PathLike):
+                return image, self.card.preprocessing.prepare(np.asarray(image), f"Image {index}")
+            try:
+                pixels = read_image(Path(image))
+            except InputError as error:
+                if unreadable is None:
+                    raise
+                unreadable(str(error))
+                return None
+            return image, self.card.preprocessing.prepare(pixels, str(image))
+
         check = ValueCheck(self.card)
-
-        def classify(batch: list[np.ndarray]) -> np.ndarray:
-            pixels = np.stack(batch)
-            check.add(pixels)
-            return self.predict_prepared(pixels)
-
-        probabilities = self._joined(
-            map(classify, prefetched(self._prepare, enumerate(images), self.batch_size))
-        )
+        for batch in prefetched(load, enumerate(images), self.batch_size):
+            if loaded := [pair for pair in batch if pair]:
+                check.add(pixels := np.stack([prepared for _, prepared in loaded]))
+                yield from zip((image for image, _ in loaded), self.predict_prepared(pixels), strict=True)
         check.warn()
-        return probabilities
 
     def predict_prepared(self, pixels: np.ndarray) -> np.ndarray:
         """Probabilities for any number of images that have been through `card.preprocessing.prepare`."""
-        starts = range(0, len(pixels), self.batch_size)
-        return self._joined(self._run(pixels[start : start + self.batch_size]) for start in starts)
-
-    def _prepare(self, numbered: tuple[int, Image]) -> np.ndarray:
-        index, image = numbered
-        if isinstance(image, str | os.PathLike):
-            return self.card.preprocessing.prepare(read_image(Path(image)), str(image))
-        if (image := np.asarray(image)).ndim != 3 or not image.size:
-            raise InputError(f"image {index} has shape {image.shape}. Give (height, width, bands).")
-        return self.card.preprocessing.prepare(image, f"image {index}")
-
-    def _run(self, pixels: np.ndarray) -> np.ndarray:
-        count = len(pixels)
-        size = next(size for size in self.engine.batch_sizes if size >= count)
-        if size > count:
-            pixels = np.pad(pixels, [(0, size - count), (0, 0), (0, 0), (0, 0)])
-        return self.engine.run(pixels)[:count]
-
-    def _joined(self, parts: Iterator[np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.empty((0, len(self.class_names)), np.float32), *parts])
+        probabilities = np.empty((len(pixels), len(self.class_names)), np.float32)
+        for start in range(0, len(pixels), self.batch_size):
+            count = len(batch := pixels[start : start + self.batch_size])
+            size = next(size for size in self.engine.batch_sizes if size >= count)
+            if size > count:
+                batch = np.pad(batch, [(0, size - count), (0, 0), (0, 0), (0, 0)])
+            probabilities[start : start + count] = self.engine.run(batch)[:count]
+        if np.isnan(probabilities).any():
+            raise InputError(
+                "The model's output is not a number. Check the images for extreme values, such as a nodata "
+                "value that their files do not declare."
+            )
+        return probabilities

@@ -11,16 +11,19 @@ import numpy as np
 from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
 from msfd_jax.inference.model_folder import ModelCard
+from msfd_jax.models.cost import count_operations, count_parameters
 from msfd_jax.models.networks import ARCHITECTURES, build_network
 
 
-def probabilities(card: ModelCard, variables: Mapping[str, Any], pixels: Any, *, tuned: bool) -> jax.Array:
-    """The whole model, from raw pixels to calibrated probabilities. Export translates this function."""
+def calibrated_logits(
+    card: ModelCard, variables: Mapping[str, Any], pixels: Any, *, tuned: bool
+) -> jax.Array:
+    """The whole model but its softmax, from raw pixels. Export translates this function."""
     network = build_network(card.architecture, len(card.class_names), tuned=tuned)
     # Accelerators would otherwise round products to TF32 or bfloat16, and disagree with the exported file.
     with jax.default_matmul_precision("highest"):
         logits, _ = network.apply(variables, card.preprocessing.scale(pixels), train=False)
-    return jax.nn.softmax(logits / card.temperature)
+    return logits / card.temperature
 
 
 class JaxEngine:
@@ -36,11 +39,12 @@ class JaxEngine:
         # Each size costs one compilation, when it is first used.
         self.batch_sizes: Sequence[int] = (1, 16) if on_cpu else (1, 128)
         self.variables = jax.device_put(variables)
-        self._forward = jax.jit(functools.partial(probabilities, self.card, tuned=on_cpu))
-        settings = self.card.preprocessing
-        shape = (1, settings.image_size, settings.image_size, len(settings.bands))
+        logits = functools.partial(calibrated_logits, self.card, tuned=on_cpu)
+        self._forward = jax.jit(lambda variables, pixels: jax.nn.softmax(logits(variables, pixels)))
         with model_folder.refusing_damage(self.folder):  # a card that does not describe these weights
-            self._forward.eval_shape(self.variables, jax.ShapeDtypeStruct(shape, np.float32))
+            self._forward.eval_shape(
+                self.variables, jax.ShapeDtypeStruct((1, *self.card.input_shape), np.float32)
+            )
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
         return np.asarray(self._forward(self.variables, pixels))
@@ -48,3 +52,8 @@ class JaxEngine:
     def trained_on(self, hashes: Sequence[str]) -> np.ndarray:
         known = model_folder.load_training_hashes(self.folder)
         return np.array([pixel_hash in known for pixel_hash in hashes], bool)
+
+    def cost(self) -> dict[str, int]:
+        network = build_network(self.card.architecture, len(self.card.class_names))
+        operations = count_operations(network, *self.card.input_shape[1:])
+        return {"parameters": count_parameters(self.variables), "operations": operations}

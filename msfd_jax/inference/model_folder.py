@@ -32,6 +32,16 @@ class ModelCard:
     colours: tuple[tuple[float, ...], ...] = ()
     """`value_check.sample_colours(dataset.train)`. Without it, only gross shifts in the input are noticed."""
 
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """The shape of one prepared image."""
+        return self.preprocessing.image_size, self.preprocessing.image_size, len(self.preprocessing.bands)
+
+    def class_indices(self, names: Iterable[str]) -> np.ndarray:
+        """The model's index for each class name, or -1 for one that it does not know."""
+        indices = {name: index for index, name in enumerate(self.class_names)}
+        return np.array([indices.get(name, -1) for name in names], np.int32)
+
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
 
@@ -51,7 +61,7 @@ class ModelCard:
                 raise ValueError("a class name is not text")
             if not 0 < card.temperature < math.inf:
                 raise ValueError(f"its temperature is {card.temperature}")
-            if any(len(colour) != len(card.preprocessing.bands) for colour in card.colours):
+            if any(len(colour) != 2 * len(card.preprocessing.bands) for colour in card.colours):
                 raise ValueError("its colours do not match its bands")
         return card
 
@@ -78,6 +88,10 @@ def check_version(content: Mapping[str, Any], origin: Path) -> None:
             )
 
 
+def is_run(folder: Path) -> bool:
+    return (folder / "config.json").is_file()
+
+
 def find_model(path: str | Path) -> Path:
     """The model folder that `path` is, or holds."""
     path = Path(path)
@@ -86,9 +100,18 @@ def find_model(path: str | Path) -> Path:
             return folder
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder or its model/ folder.")
-    if (path / "config.json").is_file() and (path / "splits.csv").is_file():
+    if is_run(path):
         raise InputError(f"{path} has no model yet. Repeat its training command to finish the run.")
     raise InputError(f"{path} is not a model: it holds no {CARD}. Give a run folder or its model/ folder.")
+
+
+def run_config(model: Path) -> dict[str, Any] | None:
+    """The config of the run that a model folder lies in, if it lies in one."""
+    if not is_run(run := model.resolve().parent):
+        return None
+    with refusing_damage(file := run / "config.json"):
+        check_version(content := files.read_json(file), file)
+        return dict(content["config"])
 
 
 def save_model(

@@ -1,5 +1,6 @@
 """Running an exported file in ONNX Runtime, and the metadata that such a file carries."""
 
+import dataclasses
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,10 +18,11 @@ INPUT, OUTPUT = "pixels", "probabilities"
 _HASH_DIGITS = 12
 
 
-def metadata(card: ModelCard, training_hashes: Iterable[str]) -> dict[str, str]:
+def metadata(card: ModelCard, cost: dict[str, int], training_hashes: Iterable[str]) -> dict[str, str]:
     """One JSON value for each field of the card, and what a device's programmer needs beside them."""
     content = card.to_dict() | {
         "bands": card.preprocessing.bands,
+        "cost": cost,
         "resize_rule": RESIZE_RULE,
         "training_hashes": sorted({pixel_hash[:_HASH_DIGITS] for pixel_hash in training_hashes}),
     }
@@ -42,10 +44,15 @@ class OnnxEngine:
             stored = self._session.get_modelmeta().custom_metadata_map
             if "format_version" not in stored:
                 raise InputError(f"{path} has no model card in its metadata. Make it with msfd export.")
-            self.card = ModelCard.from_dict(_Parsed(stored), path)
+            # Other tools add metadata of their own, which need not be JSON.
+            keys = ["format_version", *(field.name for field in dataclasses.fields(ModelCard))]
+            self.card = ModelCard.from_dict(
+                {key: json.loads(stored[key]) for key in keys if key in stored}, path
+            )
             self._hashes = frozenset(json.loads(stored["training_hashes"]))
+            self._cost = {key: int(count) for key, count in json.loads(stored["cost"]).items()}
         batch = self._session.get_inputs()[0].shape[0]
-        self.batch_sizes: Sequence[int] = (batch,) if isinstance(batch, int) else range(1, 17)
+        self.batch_sizes: Sequence[int] = (batch,) if isinstance(batch, int) else range(1, 9)
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
         return self._session.run([OUTPUT], {INPUT: pixels})[0]
@@ -53,9 +60,5 @@ class OnnxEngine:
     def trained_on(self, hashes: Sequence[str]) -> np.ndarray:
         return np.array([pixel_hash[:_HASH_DIGITS] in self._hashes for pixel_hash in hashes], bool)
 
-
-class _Parsed(dict):
-    """Parses only the values that are asked for, since other tools add metadata that is not JSON."""
-
-    def __getitem__(self, key: str) -> object:
-        return json.loads(super().__getitem__(key))
+    def cost(self) -> dict[str, int]:
+        return self._cost
