@@ -3,10 +3,12 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
 from msfd_jax.errors import InputError
+from msfd_jax.files import cache_folder
 
 COMMANDS = {
     "train": "train a classifier from a config",
@@ -32,16 +34,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary)
     name = parser.parse_args(argv[:1]).command
     command = importlib.import_module(f"msfd_jax.commands.{name}")
-    parser = argparse.ArgumentParser(prog=f"msfd {name}", description=command.__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog=f"msfd {name}", description=command.__doc__, allow_abbrev=False, conflict_handler="resolve"
+    )
     command.add_arguments(parser)
     for word in argv[1:]:
         if name == "train" and word.startswith("--config."):
-            parser.add_argument(word.partition("=")[0], help=argparse.SUPPRESS)
+            flag = word.partition("=")[0]
+            parser.add_argument(flag, dest=flag[2:], help=argparse.SUPPRESS)
 
     handler, log = logging.StreamHandler(), logging.getLogger("msfd_jax")
     handler.setFormatter(_Formatter())
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    # JAX reads this when it is imported. The library alone leaves its host's settings as they are.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
     try:
         command.run(parser.parse_args(argv[1:]))
     except (InputError, OSError) as error:

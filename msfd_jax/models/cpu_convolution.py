@@ -1,4 +1,4 @@
-"""Convolution on a CPU. XLA's own gradients cost up to 20 times its forward pass; these are matrix products."""
+"""Convolution on a CPU. XLA's gradients cost up to 20 times its forward pass; these are matrix products."""
 
 import functools
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def undo_stride(sources: tuple[Images, ...], share: Callable[..., Array], like: 
     """
     count, height, width, channels = sources[0].shape
     row, column = np.ogrid[:height, :width]
-    # An even position is under the middle of its own window; an odd one, under its end and the next one's start.
+    # An even position is under its own window's middle; an odd one, under its end and the next one's start.
     offsets = np.array([[1, 2], [9, 0]])
     whole = jnp.zeros((), sources[0].dtype)
     for i, j in np.ndindex(2, 2):

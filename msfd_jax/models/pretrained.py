@@ -10,6 +10,14 @@ import safetensors.numpy
 from msfd_jax.errors import InputError
 from msfd_jax.models.networks import Variables
 
+# What `weights="imagenet"` stands for.
+IMAGENET = {
+    "resnet18": "timm/resnet18.tv_in1k",
+    "resnet34": "timm/resnet34.a1_in1k",
+    "resnet50": "timm/resnet50.tv_in1k",
+    "mobilenetv2": "timm/mobilenetv2_100.ra_in1k",
+}
+
 _NORM_KEYS = {"scale": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
 
 
@@ -29,8 +37,8 @@ def find_weights(name: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # The Hub's client passes on the errors of whichever HTTP library it uses.
         raise InputError(
-            f"The weights {name} are not on this disk, and did not download ({type(error).__name__}). Check the "
-            "name, set HF_ENDPOINT to a mirror, or give the path of a safetensors file."
+            f"The weights {name} are not on this disk, and did not download ({type(error).__name__}). "
+            "Check the name, set HF_ENDPOINT to a mirror, or give the path of a safetensors file."
         ) from error
 
 

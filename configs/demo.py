@@ -1,0 +1,22 @@
+"""Both networks from random weights, on generated scenes. It needs no download.
+
+msfd train --config demo
+"""
+
+from ml_collections import ConfigDict
+
+from msfd_jax.config import with_preset
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return with_preset(
+        {
+            "data.source": "demo",
+            "data.image_size": 48,
+            "student.weights": "",
+            "teacher.weights": "",
+            "train.epochs": 8,
+            "train.learning_rate": 1e-3,
+        },
+        preset,
+    )

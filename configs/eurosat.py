@@ -1,0 +1,20 @@
+"""EuroSAT in RGB: 10 classes, 27,000 images, 64 px at 10 m.
+
+msfd train --config eurosat
+"""
+
+from ml_collections import ConfigDict
+
+from msfd_jax.config import with_preset
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return with_preset(
+        {
+            "data.source": "tfds:eurosat",
+            "data.image_size": 64,
+            "data.ground_size": 10.0,
+            "data.validation": 0.25,
+        },
+        preset,
+    )

@@ -1,0 +1,22 @@
+"""SIRI-WHU: 12 classes of 200 images, 200 px at 2 m. The preset `:paper` is the paper's protocol.
+
+msfd train --config siri
+"""
+
+from ml_collections import ConfigDict
+from msfd_jax.configs._paper import PAPER
+
+from msfd_jax.config import with_preset
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return with_preset(
+        {
+            "data.source": "tfds:siri_whu",
+            "data.image_size": 200,
+            "data.ground_size": 2.0,
+            "data.validation": 0.25,
+        },
+        preset,
+        paper=PAPER,
+    )

@@ -1,0 +1,179 @@
+"""Every setting, its default and its allowed values; and reading config files and overrides."""
+
+import ast
+import difflib
+import importlib.resources
+import math
+import re
+import runpy
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from msfd_jax.errors import InputError
+
+
+class Setting(NamedTuple):
+    default: Any
+    allowed: str = ""
+    check: Callable[[Any], bool] = lambda _: True
+
+
+def _choice(*options: str) -> Setting:
+    return Setting(options[0], f"one of {', '.join(options)}", options.__contains__)
+
+
+def _at_least(default: float, least: float) -> Setting:
+    return Setting(default, f"{least} or more", lambda value: least <= value < math.inf)
+
+
+def _positive(default: float) -> Setting:
+    return Setting(default, "above 0", lambda value: 0 < value < math.inf)
+
+
+def _share(default: float) -> Setting:
+    return Setting(default, "at least 0 and below 1", lambda value: 0 <= value < 1)
+
+
+def _seed() -> Setting:
+    return Setting(0, "from 0 to 2147483647", lambda value: 0 <= value < 2**31)
+
+
+def _are_bands(bands: tuple[Any, ...]) -> bool:
+    return all(type(band) is int and band >= 1 for band in bands) and len(set(bands)) == len(bands)
+
+
+def _are_pairs(pairs: tuple[Any, ...]) -> bool:
+    stages = range(1, 5)
+    return all(pair in [(student, teacher) for student in stages for teacher in stages] for pair in pairs)
+
+
+# docs/configuration.md says what each one means.
+SETTINGS = {
+    "seed": _seed(),
+    "method": _choice("msfd", "student", "teacher", "hinton", "born_again"),
+    "data.source": Setting("", "your images: a folder of class folders, a zip, a CSV or tfds:NAME", bool),
+    "data.splits": Setting(""),
+    "data.split_seed": _seed(),
+    "data.train_share": Setting(0.8, "between 0 and 1", lambda value: 0 < value < 1),
+    "data.validation": _share(0.125),
+    "data.image_size": Setting(0, "0, or from 16 to 1024", lambda value: value == 0 or 16 <= value <= 1024),
+    "data.bands": Setting((), "distinct band numbers from 1, such as 4,3,2", _are_bands),
+    "data.ground_size": _at_least(0.0, 0),
+    "data.scaling": _choice("standard", "unit"),
+    "eval.split": _choice("test", "val"),
+    "student.name": Setting("resnet18"),
+    "student.weights": Setting("imagenet"),
+    "teacher.name": Setting("resnet50"),
+    "teacher.weights": Setting("imagenet"),
+    "augment.turns": Setting(True),
+    "augment.shift": _share(0.125),
+    "loss.alpha": _at_least(1.0, 0),
+    "loss.beta": _at_least(1.0, 0),
+    "loss.gamma": _at_least(1.0, 0),
+    "loss.temperature": _positive(2.0),
+    "loss.pairs": Setting(
+        ((1, 1), (2, 2)), "(student, teacher) stages from 1 to 4, such as (1,1),(2,2)", _are_pairs
+    ),
+    "loss.teacher_gradient": Setting(False),
+    "loss.label_smoothing": _share(0.1),
+    "train.epochs": _at_least(0, 0),
+    "train.batch_size": _at_least(32, 2),
+    "train.learning_rate": _positive(5e-4),
+    "train.schedule": _choice("cosine", "constant"),
+    "train.weight_decay": _at_least(0.05, 0),
+    "train.precision": _choice("auto", "float32", "bfloat16"),
+}
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by their dotted keys."""
+    flat = {}
+    for key, value in nested.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _convert(key: str, given: Any) -> Any:
+    """`given`, which may be a flag's text, in the type of the setting `key`."""
+    if key not in SETTINGS:
+        close = difflib.get_close_matches(key, SETTINGS, 1, 0)[0]
+        raise InputError(f"There is no setting {key}. The closest is {close}.")
+    kind, value = type(SETTINGS[key].default), given
+    if kind is str and isinstance(given, Path):
+        value = str(given)
+    elif kind is not str and isinstance(given, str):
+        try:
+            value = (
+                () if kind is tuple and not given.strip() else ast.literal_eval(given.strip().capitalize())
+            )
+        except (ValueError, SyntaxError):
+            value = None
+    if type(value) is int and kind is not int:
+        value = {float: float(value), tuple: (value,)}.get(kind, value)
+    value = _tuples(value)
+    if type(value) is not kind:
+        raise InputError(f"{key} is {given!r}, and must be {_KINDS[kind]}.")
+    return (value,) if key == "loss.pairs" and value and type(value[0]) is int else value
+
+
+def make_config(*changes: Mapping[str, Any]) -> ConfigDict:
+    """The defaults, with each of `changes` applied in turn. Their keys may be dotted or nested."""
+    flat = {key: setting.default for key, setting in SETTINGS.items()}
+    for change in changes:
+        flat |= {key: _convert(key, value) for key, value in flatten(change).items()}
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        group, _, name = key.rpartition(".")
+        (nested.setdefault(group, {}) if group else nested)[name] = value
+    return ConfigDict(nested).lock()
+
+
+def checked(config: ConfigDict) -> ConfigDict:
+    """A complete copy of `config`, or an error that names a setting with an impossible value."""
+    config = make_config(config.to_dict())
+    for key, value in flatten(config.to_dict()).items():
+        if not SETTINGS[key].check(value):
+            raise InputError(f"{key} is {value!r}, and must be {SETTINGS[key].allowed}.")
+    return config
+
+
+def split_name(name: str) -> tuple[Path, str]:
+    """The file and the preset that a name such as `siri:paper` or `configs/siri.py` stands for."""
+    stem, preset = re.findall(r"^(.*?)(?::(\w+))?$", name, re.DOTALL)[0]
+    shipped = {
+        Path(str(path)).stem: Path(str(path))
+        for path in importlib.resources.files("msfd_jax.configs").iterdir()
+    }
+    names = sorted(
+        stem for stem, path in shipped.items() if path.suffix == ".py" and not stem.startswith("_")
+    )
+    if stem in names:
+        return shipped[stem], preset
+    if not stem.endswith(".py") or not Path(stem).is_file():
+        raise InputError(f"There is no config {stem}. Give a .py file, or one of {', '.join(names)}.")
+    return Path(stem), preset
+
+
+def with_preset(base: Mapping[str, Any], preset: str, **presets: Mapping[str, Any]) -> ConfigDict:
+    """For config files: the defaults, then `base`, then the chosen one of `presets`, if any."""
+    if preset and preset not in presets:
+        raise InputError(f"This config has no preset {preset!r}. It has: {', '.join(presets) or 'none'}.")
+    return make_config(base, presets.get(preset, {}))
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Reads a config file, or a shipped config by name; `NAME:PRESET` picks a preset."""
+    path, preset = split_name(name)
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise InputError(f"{path} has no function get_config.")
+    return make_config((get_config(preset) if preset else get_config()).to_dict(), overrides or {})

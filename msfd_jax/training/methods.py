@@ -1,0 +1,92 @@
+"""Each method as a short list of phases: which networks learn, which only teach, and from what loss."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from msfd_jax import losses
+from msfd_jax.models.layers import Outputs
+
+Targets = Float[Array, "batch classes"]
+Terms = dict[str, Float[Array, ""]]
+Loss = Callable[[Mapping[str, Outputs], Targets], tuple[Float[Array, ""], Terms]]
+"""From each role's logits and stages to the batch's loss and its named terms."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """`trained` and `frozen` give the network that plays each role, "teacher" or "student"."""
+
+    name: str
+    loss: Loss
+    trained: Mapping[str, str]
+    frozen: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    networks: Mapping[str, ConfigDict]
+    """Each network's name in the results, and its part of the config."""
+    phases: tuple[Phase, ...]
+    shipped: str = "student"
+    ensemble: tuple[str, ...] = ()
+    """Networks whose mean probabilities are scored too."""
+
+
+def _alone(role: str, outputs: Mapping[str, Outputs], targets: Targets) -> tuple[Array, Terms]:
+    loss = losses.cross_entropy(outputs[role][0], targets).mean()
+    return loss, {role: loss}
+
+
+def _joint(loss: ConfigDict, outputs: Mapping[str, Outputs], targets: Targets) -> tuple[Array, Terms]:
+    (student, student_stages), (teacher, teacher_stages) = outputs["student"], outputs["teacher"]
+    stages = [(student_stages[s - 1], teacher_stages[t - 1]) for s, t in loss.pairs]
+    return losses.msfd_loss(
+        student,
+        teacher,
+        targets,
+        stages,
+        alpha=loss.alpha,
+        beta=loss.beta,
+        gamma=loss.gamma,
+        temperature=loss.temperature,
+        teacher_gradient=loss.teacher_gradient,
+    )
+
+
+def _taught(loss: ConfigDict, outputs: Mapping[str, Outputs], targets: Targets) -> tuple[Array, Terms]:
+    student, teacher = outputs["student"][0], outputs["teacher"][0]
+    return losses.hinton_loss(
+        student, teacher, targets, beta=loss.beta, gamma=loss.gamma, temperature=loss.temperature
+    )
+
+
+def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method:
+    """`teacher_is_trained` says that the teacher's weights already know this set's classes."""
+
+    def alone(role: str, network: str) -> Phase:
+        return Phase(network, functools.partial(_alone, role), {role: network})
+
+    def taught(student: str, teacher: str) -> Phase:
+        return Phase(
+            student, functools.partial(_taught, config.loss), {"student": student}, {"teacher": teacher}
+        )
+
+    both = {"student": config.student, "teacher": config.teacher}
+    match config.method:
+        case "msfd":
+            return Method(
+                both, (Phase("joint", functools.partial(_joint, config.loss), {role: role for role in both}),)
+            )
+        case "hinton":
+            first = () if teacher_is_trained else (alone("teacher", "teacher"),)
+            return Method(both, (*first, taught("student", "teacher")))
+        case "born_again":
+            line = ("generation1", "generation2", "student")
+            phases = (alone("student", line[0]), taught(line[1], line[0]), taught(line[2], line[1]))
+            return Method(dict.fromkeys(line, config.student), phases, ensemble=line)
+        case role:
+            return Method({role: both[role]}, (alone(role, role),), shipped=role)

@@ -1,0 +1,116 @@
+"""The run folder: claiming it, refusing another run's, and its logs."""
+
+import contextlib
+import importlib.metadata
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from msfd_jax import files
+from msfd_jax.config import flatten, make_config
+from msfd_jax.data.dataset import Dataset
+from msfd_jax.errors import InputError
+from msfd_jax.inference.model_folder import FORMAT_VERSION, check_version, refusing_damage
+
+_LIBRARIES = ("msfd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_OUTPUTS = (
+    "splits.csv",
+    "metrics.jsonl",
+    "checkpoints",
+    "model",
+    "teacher",
+    "predictions.csv",
+    "report.html",
+    "results.json",
+)
+# Files may move: the data's fingerprint says whether they are the same.
+_LOCATIONS = ("data.source", "data.splits")
+
+
+@contextlib.contextmanager
+def locked(workdir: Path) -> Iterator[None]:
+    workdir.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another run is using {workdir}. Wait for it, or choose another --workdir."
+        ) from None
+    with lock:
+        yield
+
+
+def check_config(workdir: Path, config: ConfigDict) -> str | None:
+    """Refuses a folder that holds other work. Returns the fingerprint of its data, if it has trained."""
+    if not (file := workdir / "config.json").exists():
+        if taken := [name for name in _OUTPUTS if (workdir / name).exists()]:
+            raise InputError(
+                f"{workdir} is not a run folder, but already holds {taken[0]}. Choose another --workdir."
+            )
+        return None
+    with refusing_damage(file):
+        if "fingerprint" not in (stored := files.read_json(file)) and "format_version" not in stored:
+            raise InputError(
+                f"{workdir} is not a run folder, but already holds config.json. Choose another --workdir."
+            )
+        check_version(stored, file)
+        old, fingerprint = flatten(make_config(stored["config"]).to_dict()), stored["fingerprint"]
+    if not any(workdir.glob("checkpoints/*/*")) and not (workdir / "model").exists():
+        return None  # It failed before there was anything to lose.
+    new = flatten(config.to_dict())
+    if changes := [
+        f"{key} was {old[key]!r} and is {new[key]!r}"
+        for key in new
+        if key not in _LOCATIONS and old[key] != new[key]
+    ]:
+        raise InputError(
+            f"{workdir} holds a run with another config: {'; '.join(changes)}. Choose another --workdir."
+        )
+    return fingerprint
+
+
+def describe(workdir: Path, config: ConfigDict, dataset: Dataset) -> None:
+    """Records the run's inputs, with their present locations, and clears what a killed writer left."""
+    for leftover in workdir.glob(".partial-*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    settings = config.to_dict()
+    for key in ("source", "splits"):
+        if (location := settings["data"][key]) and Path(location).expanduser().exists():
+            settings["data"][key] = str(Path(location).expanduser().resolve())
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    content = {
+        "format_version": FORMAT_VERSION,
+        "config": settings,
+        "versions": versions,
+        "fingerprint": dataset.fingerprint,
+    }
+    files.write_json(workdir / "config.json", content)
+    if Path(settings["data"]["splits"]) != (workdir / "splits.csv").resolve():
+        files.write_csv(workdir / "splits.csv", ("path", "split"), dataset.assignments)
+
+
+def write_history(workdir: Path, history: Sequence[Mapping[str, Any]]) -> None:
+    """Writes metrics.jsonl and the TensorBoard events anew, so that resuming doubles no line."""
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.proto.summary_pb2 import Summary
+
+    with files.staged(workdir / "metrics.jsonl") as draft:
+        draft.write_text("".join(json.dumps(row) + "\n" for row in history))
+    with files.staged(workdir / "events.out.tfevents.0") as draft:
+        writer = EventsWriter(str(draft.with_name("draft")))
+        for row in history:
+            numbers = {name: value for name, value in row.items() if isinstance(value, float)}
+            values = [
+                Summary.Value(tag=f"{row['phase']}/{name}", simple_value=x) for name, x in numbers.items()
+            ]
+            writer.write_event(
+                Event(wall_time=row["seconds"], step=row["step"], summary=Summary(value=values))
+            )
+        writer.close()
+        next(draft.parent.glob("draft*")).rename(draft)

@@ -1,0 +1,91 @@
+"""The networks that a config asks for, and the weights that they start from."""
+
+import zlib
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from msfd_jax import losses
+from msfd_jax.data.dataset import Dataset
+from msfd_jax.errors import InputError
+from msfd_jax.inference import model_folder
+from msfd_jax.models import pretrained
+from msfd_jax.models.networks import Variables, random_variables, trace_shapes
+
+
+def stored_model(choice: ConfigDict) -> Path | None:
+    """The model folder that `choice.weights` names. Of a run's two, the one of that architecture."""
+    if choice.weights in ("", "imagenet") or not (folder := Path(choice.weights).expanduser()).is_dir():
+        return None
+    model, teacher = model_folder.find_model(folder), folder / "teacher"
+    for candidate in (model, teacher) if teacher.is_dir() else (model,):
+        if (found := model_folder.load_model(candidate)[0].architecture) == choice.name:
+            return candidate
+    raise InputError(f"{folder} holds a {found}, and the config names {choice.name}. Set the name to match.")
+
+
+def knows_classes(choice: ConfigDict, dataset: Dataset) -> bool:
+    """Whether `choice` is a stored model of this set's classes, taking this set's input."""
+    if not (folder := stored_model(choice)):
+        return False
+    card, ours = model_folder.load_model(folder)[0], dataset.preprocessing
+    theirs = card.preprocessing
+    return (
+        card.class_names == dataset.class_names
+        and (theirs.image_size, theirs.bands, theirs.dtype) == (ours.image_size, ours.bands, ours.dtype)
+        # Another split of the same set moves the scaling a little; another sensor, a lot.
+        and np.allclose(np.subtract(theirs.offset, ours.offset) / ours.divisor, 0, atol=0.1)
+        and np.allclose(theirs.divisor, ours.divisor, rtol=0.1)
+    )
+
+
+def inherited_hashes(choice: ConfigDict, dataset: Dataset) -> frozenset[str]:
+    """The images that a stored model has learned from, none of which may be scored by this run."""
+    hashes = model_folder.load_training_hashes(folder) if (folder := stored_model(choice)) else frozenset()
+    for split, examples in (("test", dataset.test), ("validation", dataset.val)):
+        if seen := len(hashes.intersection(examples.hashes)):
+            raise InputError(
+                f"{choice.weights} trained on {seen} of this run's {split} images, which would "
+                "inflate its score. Give that run's splits.csv as data.splits, or use other weights."
+            )
+    return hashes
+
+
+def starting_variables(
+    name: str, network: nn.Module, choice: ConfigDict, dataset: Dataset, seed: int
+) -> Variables:
+    """The same seed and name give the same random weights under every method."""
+    variables = random_variables(network, len(dataset.preprocessing.bands), (seed, zlib.crc32(name.encode())))
+    if folder := stored_model(choice):
+        stored = model_folder.load_model(folder)[1]
+        return (
+            stored
+            if knows_classes(choice, dataset)
+            else pretrained.transfer(stored, variables, choice.weights)
+        )
+    if choice.weights == "imagenet" and choice.name not in pretrained.IMAGENET:
+        raise InputError(
+            f"{choice.name} has no ImageNet weights. Leave its weights empty, to start from random ones."
+        )
+    source = pretrained.IMAGENET[choice.name] if choice.weights == "imagenet" else choice.weights
+    return (
+        pretrained.transfer(pretrained.read_pretrained(source, variables), variables, source)
+        if source
+        else variables
+    )
+
+
+def check_pairs(config: ConfigDict, student: nn.Module, teacher: nn.Module) -> None:
+    """Whether two stages can be compared does not depend on the images, so any will do."""
+    student_stages, teacher_stages = (trace_shapes(network, 32, 3)[0][1] for network in (student, teacher))
+    for s, t in config.loss.pairs:
+        try:
+            jax.eval_shape(losses.stage_distance, student_stages[s - 1], teacher_stages[t - 1])
+        except ValueError:
+            raise InputError(
+                f"loss.pairs has ({s},{t}), but the student's stage {s} and the teacher's stage {t} "
+                "share neither their size nor their channels. Stages of the same number always pair."
+            ) from None

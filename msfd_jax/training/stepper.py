@@ -1,0 +1,87 @@
+"""Feeds one phase's compiled steps, reading the next batches while the devices work."""
+
+import functools
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from msfd_jax.data.batches import batch_indices, steps_per_epoch
+from msfd_jax.data.dataset import Dataset
+from msfd_jax.models.networks import Variables
+from msfd_jax.training import devices
+from msfd_jax.training.feed import choose_feed
+from msfd_jax.training.step import Batch, Recipe, State, train_steps
+
+# One call to the devices runs up to this many steps. A stop must wait for the call, so a CPU's are few.
+CPU_STEPS, ACCELERATOR_STEPS = 5, 16
+
+
+def initial_state(recipe: Recipe, trained: Mapping[str, Variables]) -> State:
+    """A phase's state before its first step, on the host."""
+    params, batch_stats = (
+        {role: v[part] for role, v in trained.items()} for part in ("params", "batch_stats")
+    )
+    optimizer = jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(recipe.optimizer.init, params)
+    )
+    return State(np.zeros((), np.int32), params, batch_stats, optimizer)
+
+
+class Stepper:
+    """Holds `state` on the devices, and advances it a few steps at a time, never past an epoch's end."""
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        dataset: Dataset,
+        mesh: Mesh,
+        recipe: Recipe,
+        seed: tuple[int, ...],
+        state: State,
+        frozen: Mapping[str, Variables],
+    ) -> None:
+        self._config, self._dataset, self._mesh, self._seed = config, dataset, mesh, seed
+        self._feed = choose_feed(dataset.train, mesh)
+        self._key = jax.random.wrap_key_data(
+            devices.replicate(np.random.SeedSequence(seed).generate_state(2), mesh)
+        )
+        self._frozen = devices.replicate(frozen, mesh)
+        self.epoch_steps = steps_per_epoch(len(dataset.train), config.train.batch_size)
+        self._most = min(CPU_STEPS if devices.on_cpu() else ACCELERATOR_STEPS, self.epoch_steps)
+        self.step, self.state = int(state.step), devices.replicate(state, mesh)
+        self._batches = self._read()
+        self._run = (
+            jax.jit(
+                functools.partial(train_steps, recipe), donate_argnums=0, out_shardings=devices.sharding(mesh)
+            )
+            .lower(self.state, self._frozen, self._batches, self._key, np.int32(0))
+            .compile(devices.compiler_options())
+        )
+
+    def _read(self) -> Batch:
+        examples, classes = self._dataset.train, len(self._dataset.class_names)
+        steps = range(self.step, self.step + self._most)
+        indices = np.stack(
+            [batch_indices(self._seed, step, len(examples), self._config.train.batch_size) for step in steps]
+        )
+        smoothing = self._config.loss.label_smoothing
+
+        def targets(indices: np.ndarray) -> np.ndarray:
+            chosen = examples.labels[indices][..., None] == np.arange(classes)
+            return (chosen * (1 - smoothing) + smoothing / classes).astype(np.float32)
+
+        return Batch(
+            self._feed(indices),
+            devices.distribute(indices, targets, devices.sharding(self._mesh, None, "data")),
+        )
+
+    def advance(self) -> dict[str, np.ndarray]:
+        """Runs the next steps, and returns each metric's value at each of them."""
+        count = min(self._most, self.epoch_steps - self.step % self.epoch_steps)
+        self.state, metrics = self._run(self.state, self._frozen, self._batches, self._key, np.int32(count))
+        self.step += count
+        self._batches = self._read()
+        return {name: values[:count] for name, values in jax.device_get(metrics).items()}
