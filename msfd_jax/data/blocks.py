@@ -16,20 +16,19 @@ _PROBES = 8
 _TOLERANCE = 0.002  # of a chip's side: less than a pixel, more than rounding
 
 
-def read_outlines(source: Source, training: np.ndarray) -> np.ndarray | None:
-    """The four corners of each chip, NaN if it has no place, or None if the set is not georeferenced."""
-
-    def is_tiff(item: Item) -> bool:
-        return item.file.lower().endswith((".tif", ".tiff"))
+def read_outlines(source: Source, divisible: np.ndarray) -> np.ndarray | None:
+    """The corners of each chip that is still to be split, NaN for the rest. None if they have no place."""
 
     def fill(item: Item, record: np.ndarray) -> None:
-        record["corners"] = _corners(source, item) if is_tiff(item) else np.nan
+        record["corners"] = _corners(source, item)
 
-    tiffs = list(filter(is_tiff, itertools.compress(source.items, training)))
+    chosen = divisible & [item.file.lower().endswith((".tif", ".tiff")) for item in source.items]
+    tiffs = list(itertools.compress(source.items, chosen))
     if not any(np.isfinite(_corners(source, item)).all() for item in tiffs[:: len(tiffs) // _PROBES + 1]):
         return None
-    layout = np.dtype([("corners", "f8", (4, 2))])
-    return cached_records(source, source.items, layout, "", fill, "Locating").facts["corners"]
+    layout, outlines = np.dtype([("corners", "f8", (4, 2))]), np.full((len(chosen), 4, 2), np.nan)
+    outlines[chosen] = cached_records(source, tiffs, layout, "", fill, "Locating").facts["corners"]
+    return outlines
 
 
 def _corners(source: Source, item: Item) -> np.ndarray:
@@ -129,9 +128,7 @@ def leave_out_overlaps(source: Source, outlines: np.ndarray, splits: np.ndarray,
     """Drops chips that share ground with a held-out chip across the edge of a block."""
     shapes, dropped = _shapes(outlines, -_TOLERANCE), []
     for held in made:
-        others = np.flatnonzero(
-            (splits == "train") | (np.isin(splits, made) & ~np.isin(splits, ["test", held]))
-        )
+        others = np.flatnonzero(np.isin(splits, ["train", "val"]) & (splits != held))
         overlapping = others[_meeting(shapes[others], shapes[splits == held])]
         splits[overlapping] = ""
         dropped += [source.items[index].path for index in overlapping]

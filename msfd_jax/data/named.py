@@ -6,7 +6,6 @@ import hashlib
 import json
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
@@ -127,7 +126,7 @@ def _prepare(name: str, files: Sequence[Path], archive: Path) -> None:
             images: Iterator[tuple[str, bytes]] = ((item.path, source.read(item)) for item in source.items)
         else:
             labels = _parquet_labels(files)
-            images = _parquet_images(files, labels)
+            images = _parquet_images(files)
         if len(labels) != named.images:
             log.warning(
                 "tfds:%s has %d images, and the published set has %d.", name, len(labels), named.images
@@ -151,15 +150,11 @@ def _parquet_labels(files: Sequence[Path]) -> list[str]:
         ) from error
 
 
-def _parquet_images(files: Sequence[Path], labels: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+def _parquet_images(files: Sequence[Path]) -> Iterator[tuple[str, bytes]]:
     from pyarrow import parquet
 
     batches = (
         batch for file in files for batch in parquet.ParquetFile(file).iter_batches(64, columns=["image"])
     )
-    counts: Counter[str] = Counter()
-    for label, image in zip(
-        labels, (row for batch in batches for row in batch["image"].to_pylist()), strict=True
-    ):
-        counts[label] += 1
-        yield image.get("path") or f"{counts[label]:04}.tif", image["bytes"]
+    for batch in batches:
+        yield from ((image.get("path") or "", image["bytes"]) for image in batch["image"].to_pylist())

@@ -4,6 +4,7 @@ import pytest
 from rasterio import Affine, warp
 
 from msfd_jax.data.dataset import load_dataset
+from msfd_jax.data.storage import Folder
 from tests.data.samples import noise, save_raster, write_table
 
 UTM = "EPSG:32633"
@@ -87,3 +88,20 @@ def test_chips_apart_or_all_in_one_place_are_split_at_random(stride, warned, tmp
     data = load_dataset(tmp_path)
     assert "at random" in dict(data.summary)["Split"]
     assert (len(data.test), "Overlapping chips" in dict(data.summary)) == (8, warned)
+
+
+def test_a_given_test_split_stays_unopened_while_blocks_make_the_val_split(tmp_path, monkeypatch):
+    write_chips(tmp_path / "train", grid(8, 1))
+    for name in "ab":
+        save_raster(tmp_path / f"test/{name}/0.tif", noise(999))
+    opened, read = set(), Folder.read
+    monkeypatch.setattr(Folder, "read", lambda self, path: opened.add(path.split("/")[0]) or read(self, path))
+    data = load_dataset(tmp_path, read_test=False)
+    assert dict(data.summary)["Split"].startswith("given; val held out by spatial block")
+    assert opened == {"train"}
+
+
+def test_two_clusters_a_class_leave_no_val_split(tmp_path):
+    write_chips(tmp_path, {f"{'ab'[n % 2]}/{n}_{x}.tif": (9 * n + x, 0) for n in range(4) for x in range(3)})
+    data = load_dataset(tmp_path)
+    assert (len(data.train), len(data.val), len(data.test)) == (6, 0, 6)
