@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test gpu
 
 demo: .venv/installed
 	$(BIN)/msfd train --config demo
@@ -11,6 +11,13 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
+
+# Run it in an environment that has the cuda, dev and peers extras.
+gpu:
+	$(PYTHON) -c "import jax; jax.devices('gpu')"
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -q -n 4 tests/test_losses.py tests/models/test_networks.py \
+		tests/training/test_methods.py tests/inference/test_predict.py
+	$(PYTHON) benchmarks/train.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

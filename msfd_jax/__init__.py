@@ -7,14 +7,18 @@ if TYPE_CHECKING:
     from msfd_jax.config import load_config
     from msfd_jax.errors import InputError
     from msfd_jax.inference.classifier import Classifier
+    from msfd_jax.studies.design import Study
+    from msfd_jax.studies.run import run_study
     from msfd_jax.training.run import train
 
-__all__ = ["Classifier", "InputError", "load_config", "train"]
+__all__ = ["Classifier", "InputError", "Study", "load_config", "run_study", "train"]
 
 _MODULES = {
     "Classifier": "inference.classifier",
     "InputError": "errors",
+    "Study": "studies.design",
     "load_config": "config",
+    "run_study": "studies.run",
     "train": "training.run",
 }
 

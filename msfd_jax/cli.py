@@ -12,6 +12,7 @@ from msfd_jax.files import cache_folder
 
 COMMANDS = {
     "train": "train a classifier from a config",
+    "study": "train many runs, and compare them",
     "evaluate": "score a model on labelled images",
     "predict": "classify images or folders of images",
     "map": "classify georeferenced scenes into a map",
@@ -34,14 +35,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary)
     name = parser.parse_args(argv[:1]).command
     command = importlib.import_module(f"msfd_jax.commands.{name}")
-    parser = argparse.ArgumentParser(
-        prog=f"msfd {name}", description=command.__doc__, allow_abbrev=False, conflict_handler="resolve"
-    )
+    parser = argparse.ArgumentParser(prog=f"msfd {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
-    for word in argv[1:]:
-        if name == "train" and word.startswith("--config."):
-            flag = word.partition("=")[0]
-            parser.add_argument(flag, dest=flag[2:], help=argparse.SUPPRESS)
+    flags = {word.partition("=")[0] for word in argv if word.startswith("--config.")}
+    for flag in flags if name in ("train", "study") else ():
+        parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
+    args = parser.parse_args(argv[1:])
+    args.overrides = {flag.removeprefix("--config."): getattr(args, flag) for flag in sorted(flags)}
 
     handler, log = logging.StreamHandler(), logging.getLogger("msfd_jax")
     handler.setFormatter(_Formatter())
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # JAX reads this when it is imported. The library alone leaves its host's settings as they are.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
     try:
-        command.run(parser.parse_args(argv[1:]))
+        command.run(args)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

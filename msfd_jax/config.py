@@ -3,6 +3,7 @@
 import ast
 import difflib
 import importlib.resources
+import inspect
 import math
 import re
 import runpy
@@ -53,7 +54,7 @@ def _are_pairs(pairs: tuple[Any, ...]) -> bool:
 # docs/configuration.md says what each one means.
 SETTINGS = {
     "seed": _seed(),
-    "method": _choice("msfd", "student", "teacher", "hinton", "born_again"),
+    "method": _choice("msfd", "student", "teacher", "hinton", "born_again", "two_stage"),
     "data.source": Setting("", "your images: a folder of class folders, a zip, a CSV or tfds:NAME", bool),
     "data.splits": Setting(""),
     "data.split_seed": _seed(),
@@ -79,6 +80,9 @@ SETTINGS = {
     ),
     "loss.teacher_gradient": Setting(False),
     "loss.label_smoothing": _share(0.1),
+    "loss.function": Setting("", "a function, set in a config file", lambda f: f == "" or callable(f)),
+    "two_stage.views": Setting(8, "from 1 to 8", lambda value: 1 <= value <= 8),
+    "two_stage.learning_rate": _positive(0.01),
     "train.epochs": _at_least(0, 0),
     "train.batch_size": _at_least(32, 2),
     "train.learning_rate": _positive(5e-4),
@@ -92,7 +96,7 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by their dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
@@ -108,6 +112,8 @@ def _convert(key: str, given: Any) -> Any:
         close = difflib.get_close_matches(key, SETTINGS, 1, 0)[0]
         raise InputError(f"There is no setting {key}. The closest is {close}.")
     kind, value = type(SETTINGS[key].default), given
+    if key == "loss.function" and callable(given):
+        return given
     if kind is str and isinstance(given, Path):
         value = str(given)
     elif kind is not str and isinstance(given, str):
@@ -134,7 +140,7 @@ def make_config(*changes: Mapping[str, Any]) -> ConfigDict:
     for key, value in flat.items():
         group, _, name = key.rpartition(".")
         (nested.setdefault(group, {}) if group else nested)[name] = value
-    return ConfigDict(nested).lock()
+    return ConfigDict(nested, type_safe=False).lock()  # `checked` holds the values to their types.
 
 
 def checked(config: ConfigDict) -> ConfigDict:
@@ -146,34 +152,50 @@ def checked(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def split_name(name: str) -> tuple[Path, str]:
-    """The file and the preset that a name such as `siri:paper` or `configs/siri.py` stands for."""
+def split_name(name: str, shelf: str = "") -> tuple[Path, str]:
+    """The file and the preset that a name such as `siri:paper` or `configs/siri.py` stands for.
+
+    Shipped files are looked for in the folder `shelf` of the configs.
+    """
     stem, preset = re.findall(r"^(.*?)(?::(\w+))?$", name, re.DOTALL)[0]
-    shipped = {
-        Path(str(path)).stem: Path(str(path))
-        for path in importlib.resources.files("msfd_jax.configs").iterdir()
-    }
-    names = sorted(
-        stem for stem, path in shipped.items() if path.suffix == ".py" and not stem.startswith("_")
-    )
-    if stem in names:
+    folder = Path(str(importlib.resources.files("msfd_jax.configs")), shelf)
+    shipped = {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+    if stem in shipped:
         return shipped[stem], preset
     if not stem.endswith(".py") or not Path(stem).is_file():
-        raise InputError(f"There is no config {stem}. Give a .py file, or one of {', '.join(names)}.")
+        raise InputError(f"There is no config {stem}. Give a .py file, or one of {', '.join(shipped)}.")
     return Path(stem), preset
+
+
+def default_workdir(name: str, shelf: str = "") -> Path:
+    path, preset = split_name(name, shelf)
+    return Path(shelf or "runs", f"{path.stem}_{preset}" if preset else path.stem)
+
+
+def choose_preset(preset: str, presets: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Any]:
+    if preset and preset not in presets:
+        raise InputError(f"This config has no preset {preset!r}. It has: {', '.join(presets) or 'none'}.")
+    return presets.get(preset, {})
 
 
 def with_preset(base: Mapping[str, Any], preset: str, **presets: Mapping[str, Any]) -> ConfigDict:
     """For config files: the defaults, then `base`, then the chosen one of `presets`, if any."""
-    if preset and preset not in presets:
-        raise InputError(f"This config has no preset {preset!r}. It has: {', '.join(presets) or 'none'}.")
-    return make_config(base, presets.get(preset, {}))
+    return make_config(base, choose_preset(preset, presets))
+
+
+def run_file(name: str, shelf: str = "") -> Any:
+    """What the function `get_config` of a config file returns."""
+    path, preset = split_name(name, shelf)
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise InputError(f"{path} has no function get_config.")
+    if preset and not inspect.signature(get_config).parameters:
+        choose_preset(preset, {})
+    return get_config(preset) if preset else get_config()
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """Reads a config file, or a shipped config by name; `NAME:PRESET` picks a preset."""
-    path, preset = split_name(name)
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if get_config is None:
-        raise InputError(f"{path} has no function get_config.")
-    return make_config((get_config(preset) if preset else get_config()).to_dict(), overrides or {})
+    if not isinstance(config := run_file(name), ConfigDict):
+        raise InputError(f"{name} gives a {type(config).__name__}, and training takes a ConfigDict.")
+    return make_config(config.to_dict(), overrides or {})

@@ -1,7 +1,7 @@
 """report.html: one page, with no script and no link to anything outside it."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -9,9 +9,23 @@ import numpy as np
 
 from msfd_jax.analysis import figures
 from msfd_jax.analysis.metrics import mcnemar, wilson_interval
+from msfd_jax.config import flatten
 
 _WHOLE_MATRIX = 45  # The most classes that the confusion matrix shows in full.
 _PART_MATRIX = 24  # How many it shows of a larger set.
+
+
+def template(name: str) -> jinja2.Template:
+    """One of this package's pages. It escapes all that it is given."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("msfd_jax.analysis", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=_percent, decimal=_decimal, amount=_amount, duration=duration)
+    environment.filters["commas"] = "{:,}".format
+    return environment.get_template(name)
 
 
 def render(
@@ -40,15 +54,7 @@ def render(
         rows = list(group)
         phases.append((name, rows, figures.training_charts(rows, list(scores))))
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("msfd_jax.analysis", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=_percent, decimal=_decimal, amount=_amount, duration=_duration)
-    environment.filters["commas"] = "{:,}".format
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         split=split,
         results=results,
         shipped=shipped,
@@ -59,7 +65,7 @@ def render(
         matrix_classes=_matrix_classes(list(score["per_class"]), confusions),
         reliability=figures.reliability_chart(score["calibration"]["bins"]),
         wilson_interval=wilson_interval,
-        settings=list(_flatten(config)),
+        settings=flatten(config).items(),
         **shown,
     )
 
@@ -87,14 +93,6 @@ def _matrix_classes(names: list[str], confusions: Sequence[tuple[str, str, int]]
     return list(involved)[:_PART_MATRIX]
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
 def _percent(share: float | None) -> str:
     if share is None:
         return "–"
@@ -115,7 +113,7 @@ def _amount(value: float | None, unit: str = "") -> str:
     return f"{rounded / 1000**power:g} {('', 'k', 'M', 'G', 'T')[power]}{unit}".strip()
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME[:PRESET]",
-        help="a config file, or one of custom, demo, eurosat, siri, ucmerced",
+        help="a config file, or one of custom, demo, eurosat, siri, two_stage, ucmerced",
     )
     parser.add_argument("--workdir", type=Path, metavar="DIR", help="the run folder (default: runs/NAME)")
     hosts = parser.add_argument_group("several hosts")
@@ -26,11 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from msfd_jax.config import checked, load_config, split_name
+    from msfd_jax.config import checked, default_workdir, load_config
 
-    overrides = {key.removeprefix("config."): value for key, value in vars(args).items() if "." in key}
-    config = checked(load_config(args.config, overrides))
-    path, preset = split_name(args.config)
+    config = checked(load_config(args.config, args.overrides))
     explicit = (args.coordinator, args.process_count, args.process_id)
     if any(flag is not None for flag in explicit) and (
         None in explicit or not 0 <= explicit[2] < explicit[1]
@@ -43,4 +41,4 @@ def run(args: argparse.Namespace) -> None:
 
     if args.distributed or args.coordinator:
         devices.join_hosts(*explicit)
-    run.train(config, args.workdir or Path("runs", f"{path.stem}_{preset}" if preset else path.stem))
+    run.train(config, args.workdir or default_workdir(args.config))

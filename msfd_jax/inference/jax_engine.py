@@ -12,6 +12,7 @@ from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
 from msfd_jax.inference.model_folder import ModelCard
 from msfd_jax.models.cost import count_operations, count_parameters
+from msfd_jax.models.cpu_kernels import compiler_options
 from msfd_jax.models.networks import ARCHITECTURES, build_network
 
 
@@ -40,7 +41,10 @@ class JaxEngine:
         self.batch_sizes: Sequence[int] = (1, 16) if on_cpu else (1, 128)
         self.variables = jax.device_put(variables)
         logits = functools.partial(calibrated_logits, self.card, tuned=on_cpu)
-        self._forward = jax.jit(lambda variables, pixels: jax.nn.softmax(logits(variables, pixels)))
+        self._forward = jax.jit(
+            lambda variables, pixels: jax.nn.softmax(logits(variables, pixels)),
+            compiler_options=compiler_options(),
+        )
         with model_folder.refusing_damage(self.folder):  # a card that does not describe these weights
             self._forward.eval_shape(
                 self.variables, jax.ShapeDtypeStruct((1, *self.card.input_shape), np.float32)

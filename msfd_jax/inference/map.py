@@ -156,7 +156,7 @@ def _classify(
             raster, shape, scene.crs, scene.transform @ Affine.scale(x, y), legend
         ) as out,
         tqdm(total=sum(len(c) * len(r) for c, r in blocks), unit=" cells", disable=None, leave=False) as bar,
-        contextlib.closing(prefetched(read, blocks, 1)) as stream,  # type: ignore[type-var]
+        contextlib.closing(prefetched(read, blocks, 1)) as stream,
     ):
         for block, probabilities in _predicted(classifier, itertools.chain.from_iterable(stream)):
             bar.update(block.areas.size)

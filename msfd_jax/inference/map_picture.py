@@ -1,24 +1,20 @@
 """A PNG of a scene beside its map, with a legend."""
 
-import logging
 import math
 import textwrap
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 from rasterio import MemoryFile
 
+from msfd_jax.analysis.drawing import font_families, save_figure
 from msfd_jax.data.scene import Scene
 from msfd_jax.inference.map_legend import Legend
-
-log = logging.getLogger(__name__)
 
 _PANEL = 900  # pixels along the longer side
 _DPI = 100
@@ -63,7 +59,7 @@ class Picture:
         total = sum(row[0] for row in rows)
         labels = [f"{textwrap.fill(label, 36, max_lines=3)}  ({area / total:.1%})" for area, label, _ in rows]
         name = self.scene.name.removeprefix(str(self.scene.tiles[0].path.parent)).lstrip("/\\")
-        font = {"family": _font_families(name + "".join(labels)), "size": 13}
+        font = {"family": font_families(name + "".join(labels)), "size": 13}
 
         # Panels are placed pixel for pixel: side by side, or one above the other for a wide scene.
         stacked = width > 1.6 * height
@@ -90,9 +86,7 @@ class Picture:
         )
         for text in key.get_texts():
             text.set_parse_math(False)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # `_font_families` has said so
-            figure.savefig(path, bbox_inches="tight", pad_inches=0.2, pil_kwargs={"compress_level": 1})
+        save_figure(figure, path, pil_kwargs={"compress_level": 1})
 
     def _in_colour(self) -> np.ndarray:
         """8-bit RGB: other types are stretched between each band's 2nd and 98th percentile."""
@@ -111,22 +105,3 @@ def _add_scale_bar(axes: Axes, width: float) -> None:
         [0, length], ["0", f"{length / 1000:g} km" if length >= 1000 else f"{length:g} m"], size=12
     )
     axes.spines.bottom.set(position=("outward", 8), bounds=(0, length), linewidth=3)
-
-
-def _font_families(text: str) -> list[str]:
-    """Matplotlib's own font, then installed ones that have the characters it lacks, such as Chinese."""
-    families, missing = [], {ord(character) for character in text if character.isprintable()}
-    for entry in sorted(
-        font_manager.fontManager.ttflist,
-        key=lambda font: (font.name != "DejaVu Sans", "Sans" not in font.name, font.weight != 400, font.name),
-    ):
-        if missing and "Last Resort" not in entry.name and Path(entry.fname).exists():
-            found = set(filter(font_manager.get_font(entry.fname).get_char_index, missing))
-            families += [entry.name] * bool(found)
-            missing -= found
-    if missing:
-        log.warning(
-            "No installed font has %s, so the picture's legend shows boxes. Install one, such as Noto Sans.",
-            "".join(map(chr, sorted(missing)[:10])),
-        )
-    return families

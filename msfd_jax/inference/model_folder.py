@@ -126,12 +126,15 @@ def save_model(
         files.write_json(draft / CARD, {**card.to_dict(), "sha256": hashlib.sha256(weights).hexdigest()})
 
 
+def load_card(path: str | Path) -> tuple[ModelCard, str]:
+    """The card of a run or model folder, and the SHA-256 of its weights."""
+    with refusing_damage(file := find_model(path) / CARD):
+        return ModelCard.from_dict(content := files.read_json(file), file), content["sha256"]
+
+
 def load_model(path: str | Path) -> tuple[ModelCard, dict[str, Any]]:
     """The card and the variables, as nested dicts of NumPy arrays, of a run or model folder."""
-    folder = find_model(path)
-    with refusing_damage(folder / CARD):
-        content = files.read_json(folder / CARD)
-        card, checksum = ModelCard.from_dict(content, folder / CARD), content["sha256"]
+    card, checksum = load_card(folder := find_model(path))
     variables: dict[str, Any] = {}
     with refusing_damage(folder / WEIGHTS):
         weights = (folder / WEIGHTS).read_bytes()

@@ -91,7 +91,7 @@ def _follow(traced: ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
 
 def _translate_step(step: Any, *operands: Any) -> Node:
     """One primitive, in the forms that the networks use. Export checks the outcome against JAX."""
-    params = step.params
+    params, rank = step.params, step.outvars[0].aval.ndim
     match step.primitive.name, operands:
         case "convert_element_type", [x] if params["new_dtype"] == np.float32:
             return x
@@ -123,6 +123,14 @@ def _translate_step(step: Any, *operands: Any) -> Node:
             return Node("Mul", [Node("Flatten", [Node("GlobalAveragePool", [x])]), area])
         case "div", [Node("Mul", [x, np.ndarray(shape=()) as area]), np.ndarray(shape=()) as y] if area == y:
             return x
+        case "concatenate", _ if rank == 2:
+            return Node("Concat", operands, {"axis": 1})
+        case "pad", [x, np.ndarray(shape=()) as fill] if rank == 2:
+            return Node("Pad", [x, np.array(params["padding_config"], np.int64).T[:2].ravel(), fill])
+        case "reshape", [x] if rank == 2:
+            return Node("Flatten", [Node("Transpose", [x], {"perm": (0, 2, 3, 1)})])
+        case "reshape", [x] if rank == 4 and params["new_sizes"][3] == 1:
+            return Node("Reshape", [x, np.array((-1, 1, *params["new_sizes"][1:3]), np.int64)])
         case "ne", [x, y] if x is y:
             return Node("IsNaN", [x])
         case "select_n", [condition, otherwise, chosen]:
@@ -138,6 +146,8 @@ def _operand(value: Node | np.ndarray, step: Any) -> Node | np.ndarray:
         return value
     if np.all(value == value.flat[0]):
         return np.asarray(value.flat[0])
+    if value.ndim == 2:
+        return value
     # ONNX Runtime scales an int8 model's input as NHWC, where a loop over three bands at a time would take
     # a third of MobileNetV2's run. A whole row of constants gives it long loops.
     row = (1, 1, *step.outvars[0].aval.shape[2:])

@@ -13,12 +13,13 @@ from jaxtyping import Array, Float, Shaped
 
 from msfd_jax.models.plain_ops import Images
 
-# Before JAX 0.11, the CPU compiler drops barriers ahead of fusion. Results are the same without this option.
-COMPILER_OPTIONS = (
-    {"xla_disable_hlo_passes": "cse_barrier_expander"} if jax.__version_info__ < (0, 11) else {}
-)
-
 materialize = lax.optimization_barrier
+
+
+def compiler_options() -> dict[str, str | bool]:
+    """Before JAX 0.11, the CPU compiler drops barriers ahead of fusion. That changes only the speed."""
+    old_cpu = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11)
+    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if old_cpu else {}
 
 
 def rows(x: Shaped[Array, "... columns"]) -> Shaped[Array, "rows columns"]:

@@ -12,22 +12,37 @@ import numpy as np
 from msfd_jax.errors import InputError
 from msfd_jax.models.mobilenet import MobileNetV2
 from msfd_jax.models.resnet import ResNet
+from msfd_jax.models.two_stage import PixelCnn, TwoStage
 
 Variables = dict[str, Any]
 
-ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
+Builder = Callable[..., nn.Module]
+
+RESNETS: dict[str, Builder] = {
     "resnet18": functools.partial(ResNet, depths=(2, 2, 2, 2)),
     "resnet34": functools.partial(ResNet, depths=(3, 4, 6, 3)),
     "resnet50": functools.partial(ResNet, depths=(3, 4, 6, 3), bottleneck=True),
-    "mobilenetv2": MobileNetV2,
     "tiny": functools.partial(ResNet, depths=(1, 1, 1, 1), width=8),
+}
+# What `student.name` and `teacher.name` can be.
+BACKBONES: dict[str, Builder] = {**RESNETS, "mobilenetv2": MobileNetV2}
+
+
+def _two_stage(resnet: Builder, classes: int, tuned: bool) -> nn.Module:
+    return TwoStage(resnet(classes=0, tuned=tuned, headless=True), classes, tuned)
+
+
+ARCHITECTURES: dict[str, Builder] = {
+    **BACKBONES,
+    **{f"two_stage_{name}": functools.partial(_two_stage, resnet) for name, resnet in RESNETS.items()},
+    "pixel_cnn": PixelCnn,
 }
 
 
 def build_network(name: str, classes: int, tuned: bool = False) -> nn.Module:
     """`tuned` selects operations that are faster on a CPU: the same variables, and results to rounding."""
     if name not in ARCHITECTURES:
-        raise InputError(f"There is no network named {name!r}. Choose from {', '.join(ARCHITECTURES)}.")
+        raise InputError(f"There is no network named {name!r}. Choose from {', '.join(BACKBONES)}.")
     return ARCHITECTURES[name](classes=classes, tuned=tuned)
 
 

@@ -16,6 +16,8 @@ class ResNet(nn.Module):
     bottleneck: bool = False
     width: int = 64
     tuned: bool = False
+    headless: bool = False
+    """Gives each stage before its last ReLU, and the last of them in place of logits."""
 
     @nn.compact
     def __call__(self, x: Images, train: bool = False) -> Outputs:
@@ -36,6 +38,6 @@ class ResNet(nn.Module):
                     y = layer(*shape, name=f"{name}_conv{number}")(y if number == 1 else nn.relu(y))
                 if stride != 1 or x.shape[3] != y.shape[3]:
                     x = layer(y.shape[3], 1, stride, name=f"{name}_shortcut")(x)
-                x = nn.relu(x + y)
-            stages.append(x)
-        return classify(x, self.classes), stages
+                x = nn.relu(summed := x + y)
+            stages.append(summed if self.headless else x)
+        return stages[-1] if self.headless else classify(x, self.classes), stages

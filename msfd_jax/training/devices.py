@@ -14,7 +14,6 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from msfd_jax.errors import InputError
-from msfd_jax.models.cpu_kernels import COMPILER_OPTIONS
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +49,6 @@ def on_any_host(*flags: bool) -> Sequence[bool]:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
-
-
-def compiler_options() -> dict[str, str]:
-    return COMPILER_OPTIONS if on_cpu() else {}
 
 
 def choose_precision(setting: str) -> str:

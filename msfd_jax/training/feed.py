@@ -6,14 +6,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from msfd_jax.data.dataset import Examples
 from msfd_jax.training import devices
+from msfd_jax.training.inputs import Samples
 
 Feed = Callable[[np.ndarray], jax.Array]
 """From indices whose last axis is the batch to their raw pixels, sharded along that axis."""
 
 
-def streaming(examples: Examples, mesh: Mesh) -> Feed:
+def streaming(examples: Samples, mesh: Mesh) -> Feed:
     """Reads from the decoded cache, so memory does not grow with the set."""
 
     def read(indices: np.ndarray) -> np.ndarray:
@@ -23,14 +23,14 @@ def streaming(examples: Examples, mesh: Mesh) -> Feed:
     return lambda indices: devices.distribute(indices, read, _by_batch(mesh, indices))
 
 
-def resident(examples: Examples, mesh: Mesh) -> Feed:
+def resident(examples: Samples, mesh: Mesh) -> Feed:
     """Keeps a copy of the set on each device, so the host sends only indices."""
     pixels = devices.replicate(examples.pixels(np.arange(len(examples))), mesh)
     take = jax.jit(lambda pixels, indices: pixels[indices])
     return lambda indices: take(pixels, devices.distribute(indices, np.array, _by_batch(mesh, indices)))
 
 
-def choose_feed(examples: Examples, mesh: Mesh) -> Feed:
+def choose_feed(examples: Samples, mesh: Mesh) -> Feed:
     """A single host's accelerators hold a set that takes under an eighth of their memory."""
     memory = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
     fits = 8 * len(examples) * examples.pixels([0]).nbytes < memory

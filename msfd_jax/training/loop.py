@@ -52,7 +52,7 @@ def _check_finite(metrics: dict[str, np.ndarray], first_step: int) -> None:
         raise InputError(
             f"The loss is not finite at step {first_step + steps[0]}, in its terms: "
             f"{', '.join(terms) or 'their sum'}. The last good checkpoint is kept. "
-            "Lower train.learning_rate, or check the images for extreme values."
+            "Lower the learning rate, or check the images for extreme values."
         )
 
 
@@ -61,9 +61,7 @@ def run_phase(
     stepper: Stepper,
     journal: Journal,
     checkpoints: Checkpoints,
-    *,
     steps: int,
-    batch_size: int,
     validate: Callable[[State], dict[str, float]],
     publish: Callable[[], None],
     started: float,
@@ -88,14 +86,14 @@ def run_phase(
             journal.stepping_seconds += seconds
             for name, values in metrics.items():
                 journal.sums[name] = sum(values.tolist(), journal.sums.get(name, 0.0))
-            speed = (stepper.step - first) * batch_size / seconds
+            speed = (stepper.step - first) * stepper.batch_size / seconds
             bar.set_postfix_str(f"loss {metrics['loss'].mean():.3f}, {speed:.1f} images/s", refresh=False)
             bar.update(stepper.step - first)
 
             epoch, within = divmod(stepper.step, stepper.epoch_steps)
             if not within:
                 accuracies = validate(stepper.state)
-                _close_epoch(phase, journal, stepper, accuracies, batch_size, time.monotonic() - started)
+                _close_epoch(phase, journal, stepper, accuracies, time.monotonic() - started)
                 publish()
                 bar.clear()
                 scores = "".join(f", {name} {share:.1%} on validation" for name, share in accuracies.items())
@@ -118,12 +116,7 @@ def run_phase(
 
 
 def _close_epoch(
-    phase: Phase,
-    journal: Journal,
-    stepper: Stepper,
-    accuracies: dict[str, float],
-    batch_size: int,
-    seconds: float,
+    phase: Phase, journal: Journal, stepper: Stepper, accuracies: dict[str, float], seconds: float
 ) -> None:
     names = {f"train_accuracy/{role}": f"train_accuracy/{name}" for role, name in phase.trained.items()}
     journal.epochs.append(
@@ -133,7 +126,7 @@ def _close_epoch(
             "step": stepper.step,
             **{names.get(name, name): total / stepper.epoch_steps for name, total in journal.sums.items()},
             **{f"val_accuracy/{name}": share for name, share in accuracies.items()},
-            "images_per_second": stepper.epoch_steps * batch_size / journal.stepping_seconds,
+            "images_per_second": stepper.epoch_steps * stepper.batch_size / journal.stepping_seconds,
             "seconds": seconds,
         }
     )

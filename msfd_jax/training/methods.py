@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from msfd_jax import losses
 from msfd_jax.models.layers import Outputs
+from msfd_jax.training import optimizers, user_loss
 
 Targets = Float[Array, "batch classes"]
 Terms = dict[str, Float[Array, ""]]
@@ -24,6 +25,9 @@ class Phase:
     loss: Loss
     trained: Mapping[str, str]
     frozen: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    optimizer: optimizers.Builder = optimizers.adamw
+    on_features: bool = False
+    """Trains only what follows a two-stage network's backbone, on features that are computed once."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,17 +74,16 @@ def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method
     def alone(role: str, network: str) -> Phase:
         return Phase(network, functools.partial(_alone, role), {role: network})
 
+    def distilling(built_in: Callable[..., tuple[Array, Terms]]) -> Loss:
+        return functools.partial(user_loss.apply if config.loss.function else built_in, config.loss)
+
     def taught(student: str, teacher: str) -> Phase:
-        return Phase(
-            student, functools.partial(_taught, config.loss), {"student": student}, {"teacher": teacher}
-        )
+        return Phase(student, distilling(_taught), {"student": student}, {"teacher": teacher})
 
     both = {"student": config.student, "teacher": config.teacher}
     match config.method:
         case "msfd":
-            return Method(
-                both, (Phase("joint", functools.partial(_joint, config.loss), {role: role for role in both}),)
-            )
+            return Method(both, (Phase("joint", distilling(_joint), {role: role for role in both}),))
         case "hinton":
             first = () if teacher_is_trained else (alone("teacher", "teacher"),)
             return Method(both, (*first, taught("student", "teacher")))
@@ -88,5 +91,15 @@ def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method
             line = ("generation1", "generation2", "student")
             phases = (alone("student", line[0]), taught(line[1], line[0]), taught(line[2], line[1]))
             return Method(dict.fromkeys(line, config.student), phases, ensemble=line)
+        case "two_stage":
+            networks = {
+                "student": ConfigDict({**config.student, "name": f"two_stage_{config.student.name}"}),
+                "cnn_on_pixels": ConfigDict({"name": "pixel_cnn", "weights": ""}),
+            }
+            head, baseline = (
+                dataclasses.replace(alone("student", name), optimizer=optimizers.sgd_with_max_norm)
+                for name in networks
+            )
+            return Method(networks, (dataclasses.replace(head, on_features=True), baseline))
         case role:
             return Method({role: both[role]}, (alone(role, role),), shipped=role)

@@ -16,6 +16,8 @@ from msfd_jax.config import flatten, make_config
 from msfd_jax.data.dataset import Dataset
 from msfd_jax.errors import InputError
 from msfd_jax.inference.model_folder import FORMAT_VERSION, check_version, refusing_damage
+from msfd_jax.training import starting_point, user_loss
+from msfd_jax.training.methods import build_method
 
 _LIBRARIES = ("msfd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _OUTPUTS = (
@@ -45,6 +47,19 @@ def locked(workdir: Path) -> Iterator[None]:
         yield
 
 
+def as_json(config: ConfigDict) -> dict[str, Any]:
+    """The settings, with a user's loss function as its name and a digest of its code."""
+    settings = config.to_dict()
+    settings["loss"]["function"] = config.loss.function and user_loss.identify(config.loss.function)
+    return settings
+
+
+def _weights_digests(config: ConfigDict) -> dict[str, str]:
+    used = [role for role in ("student", "teacher") if role in build_method(config).networks]
+    digests = {f"{role}.weights": starting_point.weights_digest(config[role]) for role in used}
+    return {key: digest for key, digest in digests.items() if digest}
+
+
 def check_config(workdir: Path, config: ConfigDict) -> str | None:
     """Refuses a folder that holds other work. Returns the fingerprint of its data, if it has trained."""
     if not (file := workdir / "config.json").exists():
@@ -59,26 +74,37 @@ def check_config(workdir: Path, config: ConfigDict) -> str | None:
                 f"{workdir} is not a run folder, but already holds config.json. Choose another --workdir."
             )
         check_version(stored, file)
-        old, fingerprint = flatten(make_config(stored["config"]).to_dict()), stored["fingerprint"]
+        old = flatten(make_config(stored["config"]).to_dict())
+        fingerprint, digests = stored["fingerprint"], dict(stored["weights"])
     if not any(workdir.glob("checkpoints/*/*")) and not (workdir / "model").exists():
         return None  # It failed before there was anything to lose.
-    new = flatten(config.to_dict())
-    if changes := [
-        f"{key} was {old[key]!r} and is {new[key]!r}"
-        for key in new
-        if key not in _LOCATIONS and old[key] != new[key]
-    ]:
+    new = flatten(as_json(config))
+    for key, digest in _weights_digests(config).items():
+        if digest == digests.get(key):
+            old[key] = new[key]
+        elif old[key] == new[key]:
+            old[key] = f"other weights at {old[key]}"
+    changed = [key for key in new if key not in _LOCATIONS and old[key] != new[key]]
+    if changes := [f"{key} was {old[key]!r} and is {new[key]!r}" for key in changed]:
         raise InputError(
             f"{workdir} holds a run with another config: {'; '.join(changes)}. Choose another --workdir."
         )
     return fingerprint
 
 
-def describe(workdir: Path, config: ConfigDict, dataset: Dataset) -> None:
+def check_data(workdir: Path, config: ConfigDict, dataset: Dataset) -> None:
+    """`check_config`, and the same for the data."""
+    if check_config(workdir, config) not in (None, dataset.fingerprint):
+        raise InputError(
+            f"{workdir} holds a run on other images, labels or splits. Choose another --workdir."
+        )
+
+
+def describe(workdir: Path, config: ConfigDict, settled: ConfigDict, dataset: Dataset) -> None:
     """Records the run's inputs, with their present locations, and clears what a killed writer left."""
     for leftover in workdir.glob(".partial-*"):
         shutil.rmtree(leftover, ignore_errors=True)
-    settings = config.to_dict()
+    settings = as_json(config)
     for key in ("source", "splits"):
         if (location := settings["data"][key]) and Path(location).expanduser().exists():
             settings["data"][key] = str(Path(location).expanduser().resolve())
@@ -86,8 +112,14 @@ def describe(workdir: Path, config: ConfigDict, dataset: Dataset) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         "config": settings,
+        "resolved": {
+            "data.image_size": dataset.preprocessing.image_size,
+            "train.epochs": settled.train.epochs,
+            "train.precision": settled.train.precision,
+        },
         "versions": versions,
         "fingerprint": dataset.fingerprint,
+        "weights": _weights_digests(config),
     }
     files.write_json(workdir / "config.json", content)
     if Path(settings["data"]["splits"]) != (workdir / "splits.csv").resolve():

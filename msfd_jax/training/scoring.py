@@ -1,4 +1,4 @@
-"""A network's logits on a whole split, over all devices and always in float32."""
+"""A network's outputs on a whole split, over all devices and always in float32."""
 
 import functools
 from collections.abc import Callable
@@ -8,34 +8,49 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from msfd_jax.data.dataset import Examples
-from msfd_jax.data.preprocessing import Preprocessing
+from msfd_jax.models.cpu_kernels import compiler_options
 from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices
 from msfd_jax.training.feed import streaming
+from msfd_jax.training.inputs import Samples
 
-# Images on each device at once. A CPU is fastest while the layers' outputs fit its cache.
-CPU_BATCH, ACCELERATOR_BATCH = 4, 32
+Forward = Callable[[Variables, jax.Array], jax.Array]
+
+# A CPU is fastest while the layers' outputs fit its cache, as they do for this many input values at once.
+CPU_VALUES, MOST_IMAGES = 4 * 200 * 200 * 3, 32
 
 
 @functools.lru_cache(maxsize=4)
-def _forward(network: nn.Module, preprocessing: Preprocessing, mesh: Mesh) -> Callable[..., jax.Array]:
-    def forward(variables: Variables, pixels: jax.Array) -> jax.Array:
+def _compiled(forward: Forward, mesh: Mesh) -> Forward:
+    def exact(variables: Variables, pixels: jax.Array) -> jax.Array:
         with jax.default_matmul_precision(None if devices.on_cpu() else "highest"):
-            return network.apply(variables, preprocessing.scale(pixels))[0]
+            return forward(variables, pixels)
 
-    return jax.jit(forward, out_shardings=devices.sharding(mesh))
+    return jax.jit(exact, out_shardings=devices.sharding(mesh), compiler_options=compiler_options())
+
+
+def compute(forward: Forward, variables: Variables, examples: Samples, mesh: Mesh) -> np.ndarray:
+    """`forward(variables, pixels)`, with one row for each of `examples`. `variables` are on the devices."""
+    fitting = -(-CPU_VALUES // examples.pixels([0]).size) if devices.on_cpu() else MOST_IMAGES
+    size, count = min(fitting, MOST_IMAGES) * mesh.size, len(examples)
+    compiled, feed = _compiled(forward, mesh), streaming(examples, mesh)
+    rows: list[jax.Array] = []
+    for start in range(0, count, size):
+        rows.append(compiled(variables, feed(np.arange(start, start + size).clip(max=count - 1))))
+        jax.block_until_ready(rows[-2:-1])  # Read one batch ahead of the devices, and no more.
+    return np.concatenate(jax.device_get(rows))[:count]
+
+
+@functools.lru_cache(maxsize=4)
+def _logits(network: nn.Module, scale: Callable[[jax.Array], jax.Array]) -> Forward:
+    return lambda variables, pixels: network.apply(variables, scale(pixels))[0]
 
 
 def compute_logits(
-    network: nn.Module, variables: Variables, examples: Examples, preprocessing: Preprocessing, mesh: Mesh
+    network: nn.Module,
+    variables: Variables,
+    examples: Samples,
+    scale: Callable[[jax.Array], jax.Array],
+    mesh: Mesh,
 ) -> np.ndarray:
-    """One row for each of `examples`. `variables` are on the devices."""
-    each = CPU_BATCH * max(1, 200 // preprocessing.image_size) ** 2 if devices.on_cpu() else ACCELERATOR_BATCH
-    size, count = each * mesh.size, len(examples)
-    forward, feed = _forward(network, preprocessing, mesh), streaming(examples, mesh)
-    logits: list[jax.Array] = []
-    for start in range(0, count, size):
-        logits.append(forward(variables, feed(np.arange(start, start + size).clip(max=count - 1))))
-        jax.block_until_ready(logits[-2:-1])  # Read one batch ahead of the devices, and no more.
-    return np.concatenate(jax.device_get(logits))[:count]
+    return compute(_logits(network, scale), variables, examples, mesh)

@@ -1,19 +1,23 @@
-"""The networks that a config asks for, and the weights that they start from."""
+"""The weights that a network starts from."""
 
+import hashlib
 import zlib
 from pathlib import Path
 
 import flax.linen as nn
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from msfd_jax import losses
 from msfd_jax.data.dataset import Dataset
 from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
 from msfd_jax.models import pretrained
-from msfd_jax.models.networks import Variables, random_variables, trace_shapes
+from msfd_jax.models.networks import Variables, build_network, random_variables
+from msfd_jax.models.two_stage import TwoStage
+
+
+def _backbone(choice: ConfigDict) -> str:
+    return choice.name.removeprefix("two_stage_")
 
 
 def stored_model(choice: ConfigDict) -> Path | None:
@@ -22,16 +26,26 @@ def stored_model(choice: ConfigDict) -> Path | None:
         return None
     model, teacher = model_folder.find_model(folder), folder / "teacher"
     for candidate in (model, teacher) if teacher.is_dir() else (model,):
-        if (found := model_folder.load_model(candidate)[0].architecture) == choice.name:
+        if (found := model_folder.load_card(candidate)[0].architecture) == _backbone(choice):
             return candidate
-    raise InputError(f"{folder} holds a {found}, and the config names {choice.name}. Set the name to match.")
+    raise InputError(f"{folder} holds a {found}, and the config names {_backbone(choice)}. Make them match.")
+
+
+def weights_digest(choice: ConfigDict) -> str | None:
+    """The SHA-256 of weights that `choice` gives by their path, which identifies them wherever they move."""
+    if folder := stored_model(choice):
+        return model_folder.load_card(folder)[1]
+    if not (path := Path(choice.weights).expanduser()).is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def knows_classes(choice: ConfigDict, dataset: Dataset) -> bool:
     """Whether `choice` is a stored model of this set's classes, taking this set's input."""
     if not (folder := stored_model(choice)):
         return False
-    card, ours = model_folder.load_model(folder)[0], dataset.preprocessing
+    card, ours = model_folder.load_card(folder)[0], dataset.preprocessing
     theirs = card.preprocessing
     return (
         card.class_names == dataset.class_names
@@ -59,33 +73,21 @@ def starting_variables(
 ) -> Variables:
     """The same seed and name give the same random weights under every method."""
     variables = random_variables(network, len(dataset.preprocessing.bands), (seed, zlib.crc32(name.encode())))
+    if isinstance(network, TwoStage):
+        plain = ConfigDict({"name": _backbone(choice), "weights": choice.weights})
+        backbone = starting_variables(name, build_network(plain.name, network.classes), plain, dataset, seed)
+        del backbone["params"]["head"]
+        return {part: {**variables[part], "backbone": backbone[part]} for part in variables}
     if folder := stored_model(choice):
         stored = model_folder.load_model(folder)[1]
-        return (
-            stored
-            if knows_classes(choice, dataset)
-            else pretrained.transfer(stored, variables, choice.weights)
-        )
+        if knows_classes(choice, dataset):
+            return stored
+        return pretrained.transfer(stored, variables, choice.weights)
     if choice.weights == "imagenet" and choice.name not in pretrained.IMAGENET:
         raise InputError(
             f"{choice.name} has no ImageNet weights. Leave its weights empty, to start from random ones."
         )
     source = pretrained.IMAGENET[choice.name] if choice.weights == "imagenet" else choice.weights
-    return (
-        pretrained.transfer(pretrained.read_pretrained(source, variables), variables, source)
-        if source
-        else variables
-    )
-
-
-def check_pairs(config: ConfigDict, student: nn.Module, teacher: nn.Module) -> None:
-    """Whether two stages can be compared does not depend on the images, so any will do."""
-    student_stages, teacher_stages = (trace_shapes(network, 32, 3)[0][1] for network in (student, teacher))
-    for s, t in config.loss.pairs:
-        try:
-            jax.eval_shape(losses.stage_distance, student_stages[s - 1], teacher_stages[t - 1])
-        except ValueError:
-            raise InputError(
-                f"loss.pairs has ({s},{t}), but the student's stage {s} and the teacher's stage {t} "
-                "share neither their size nor their channels. Stages of the same number always pair."
-            ) from None
+    if not source:
+        return variables
+    return pretrained.transfer(pretrained.read_pretrained(source, variables), variables, source)

@@ -1,21 +1,21 @@
 """The update that every method shares."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from ml_collections import ConfigDict
 
-from msfd_jax.data.augment import augment
-from msfd_jax.data.preprocessing import Preprocessing
 from msfd_jax.models import layers
 from msfd_jax.models.networks import Variables
-from msfd_jax.training.methods import Loss
+from msfd_jax.training.inputs import View
+from msfd_jax.training.methods import Loss, Phase
 
 Metrics = dict[str, Array]
 
@@ -25,14 +25,14 @@ WARM_UP = 0.15
 class State(NamedTuple):
     """All that a step changes. `params` and `batch_stats` are keyed by role: "teacher", "student"."""
 
-    step: Int[Array, ""]
+    step: Int[Array | np.ndarray, ""]
     params: dict[str, Any]
     batch_stats: dict[str, Any]
     optimizer: optax.OptState
 
 
 class Batch(NamedTuple):
-    pixels: Shaped[Array, "*batch size size bands"]  # raw
+    inputs: Shaped[Array, "..."]  # raw pixels, or features
     targets: Float[Array, "*batch classes"]
 
 
@@ -43,56 +43,46 @@ class Recipe:
     networks: Mapping[str, nn.Module]
     loss: Loss
     optimizer: optax.GradientTransformation
-    view: Callable[[PRNGKeyArray, Array], Array]
-    """From raw pixels to the input that both networks see."""
+    view: View
 
 
 def make_recipe(
-    config: ConfigDict,
-    networks: Mapping[str, nn.Module],
-    loss: Loss,
-    preprocessing: Preprocessing,
-    steps: int,
+    config: ConfigDict, networks: Mapping[str, nn.Module], phase: Phase, view: View, steps: int
 ) -> Recipe:
-    """`config.train.precision` must name a type by now."""
-    rate = peak = config.train.learning_rate
-    if config.train.schedule == "cosine":
-        rate = optax.warmup_cosine_decay_schedule(peak / 25, peak, int(WARM_UP * steps), steps)
-    optimizer = optax.adamw(
-        rate,
-        weight_decay=config.train.weight_decay,
-        mask=lambda params: jax.tree.map(lambda x: x.ndim > 1, params),
-    )
+    """`networks` holds every network that `phase` names."""
 
-    def view(key: PRNGKeyArray, pixels: Array) -> Array:
-        return preprocessing.scale(augment(key, pixels, **config.augment)).astype(config.train.precision)
+    def schedule(peak: float) -> optax.ScalarOrSchedule:
+        if config.train.schedule == "constant":
+            return peak
+        return optax.warmup_cosine_decay_schedule(peak / 25, peak, int(WARM_UP * steps), steps)
 
-    return Recipe(networks, loss, optimizer, view)
+    cast = {role: networks[name] for role, name in {**phase.trained, **phase.frozen}.items()}
+    return Recipe(cast, phase.loss, phase.optimizer(config, schedule), view)
 
 
 def train_step(
     recipe: Recipe, state: State, frozen: Mapping[str, Variables], batch: Batch, key: PRNGKeyArray
 ) -> tuple[State, Metrics]:
     """One update of all the trained networks from one loss. `frozen` ones only run forwards."""
-    images = recipe.view(jax.random.fold_in(key, state.step), batch.pixels)
+    key = jax.random.fold_in(key, state.step)
+    images, dropout_key = recipe.view(key, batch.inputs), jax.random.fold_in(key, 2**31)
 
     def objective(params: dict[str, Any]) -> tuple[Array, tuple[dict[str, Any], Metrics]]:
-        outputs = {role: recipe.networks[role].apply(variables, images) for role, variables in frozen.items()}
+        outputs: dict[str, Any] = {
+            role: recipe.networks[role].apply(variables, images) for role, variables in frozen.items()
+        }
         batch_stats, metrics = {}, {}
         for role in params:
             variables = {"params": params[role], "batch_stats": state.batch_stats[role]}
             outputs[role], updated = recipe.networks[role].apply(
-                variables, images, train=True, mutable="batch_stats"
+                variables, images, train=True, mutable="batch_stats", rngs={"dropout": dropout_key}
             )
             batch_stats[role] = updated["batch_stats"]
-            metrics[f"train_accuracy/{role}"] = jnp.mean(
-                outputs[role][0].argmax(-1) == batch.targets.argmax(-1)
-            )
+            right = outputs[role][0].argmax(-1) == batch.targets.argmax(-1)
+            metrics[f"train_accuracy/{role}"] = right.mean()
         loss, terms = recipe.loss(outputs, batch.targets)
-        return loss, (
-            batch_stats,
-            {"loss": loss, **{f"loss/{name}": x for name, x in terms.items()}, **metrics},
-        )
+        metrics |= {"loss": loss} | {f"loss/{name}": term for name, term in terms.items()}
+        return loss, (batch_stats, metrics)
 
     gradients, (batch_stats, metrics) = jax.grad(objective, has_aux=True)(state.params)
     updates, optimizer = recipe.optimizer.update(gradients, state.optimizer, state.params)
@@ -122,5 +112,5 @@ def train_steps(
 
     names = jax.eval_shape(step, state, jax.tree.map(lambda x: x[0], batches))[1]
     return jax.lax.fori_loop(
-        0, count, advance, (state, {name: jnp.zeros(len(batches.pixels)) for name in names})
+        0, count, advance, (state, {name: jnp.zeros(len(batches.inputs)) for name in names})
     )

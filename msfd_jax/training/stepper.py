@@ -9,10 +9,11 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msfd_jax.data.batches import batch_indices, steps_per_epoch
-from msfd_jax.data.dataset import Dataset
+from msfd_jax.models.cpu_kernels import compiler_options
 from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices
 from msfd_jax.training.feed import choose_feed
+from msfd_jax.training.inputs import Inputs
 from msfd_jax.training.step import Batch, Recipe, State, train_steps
 
 # One call to the devices runs up to this many steps. A stop must wait for the call, so a CPU's are few.
@@ -36,20 +37,21 @@ class Stepper:
     def __init__(
         self,
         config: ConfigDict,
-        dataset: Dataset,
+        inputs: Inputs,
         mesh: Mesh,
         recipe: Recipe,
         seed: tuple[int, ...],
         state: State,
         frozen: Mapping[str, Variables],
     ) -> None:
-        self._config, self._dataset, self._mesh, self._seed = config, dataset, mesh, seed
-        self._feed = choose_feed(dataset.train, mesh)
+        self._config, self._inputs, self._mesh, self._seed = config, inputs, mesh, seed
+        self._feed = choose_feed(inputs.train, mesh)
         self._key = jax.random.wrap_key_data(
             devices.replicate(np.random.SeedSequence(seed).generate_state(2), mesh)
         )
         self._frozen = devices.replicate(frozen, mesh)
-        self.epoch_steps = steps_per_epoch(len(dataset.train), config.train.batch_size)
+        self.batch_size = config.train.batch_size
+        self.epoch_steps = steps_per_epoch(len(inputs.train), self.batch_size)
         self._most = min(CPU_STEPS if devices.on_cpu() else ACCELERATOR_STEPS, self.epoch_steps)
         self.step, self.state = int(state.step), devices.replicate(state, mesh)
         self._batches = self._read()
@@ -58,14 +60,14 @@ class Stepper:
                 functools.partial(train_steps, recipe), donate_argnums=0, out_shardings=devices.sharding(mesh)
             )
             .lower(self.state, self._frozen, self._batches, self._key, np.int32(0))
-            .compile(devices.compiler_options())
+            .compile(compiler_options())
         )
 
     def _read(self) -> Batch:
-        examples, classes = self._dataset.train, len(self._dataset.class_names)
+        examples, classes = self._inputs.train, self._inputs.classes
         steps = range(self.step, self.step + self._most)
         indices = np.stack(
-            [batch_indices(self._seed, step, len(examples), self._config.train.batch_size) for step in steps]
+            [batch_indices(self._seed, step, len(examples), self.batch_size) for step in steps]
         )
         smoothing = self._config.loss.label_smoothing
 

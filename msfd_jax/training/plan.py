@@ -1,0 +1,73 @@
+"""What is known of a run before it trains: whether its networks fit together, its epochs, and its cost."""
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from msfd_jax import losses
+from msfd_jax.config import checked
+from msfd_jax.data.batches import steps_per_epoch
+from msfd_jax.data.dataset import Dataset
+from msfd_jax.errors import InputError
+from msfd_jax.models.cost import count_operations
+from msfd_jax.models.networks import BACKBONES, RESNETS, build_network, trace_shapes
+from msfd_jax.training import devices
+from msfd_jax.training.methods import Method
+
+# With `train.epochs=0`, a phase sees about this many images, within these numbers of epochs.
+IMAGES_SEEN, FEWEST_EPOCHS, MOST_EPOCHS = 12_000, 5, 40
+# A two-stage network's CNN starts from random weights, and costs little.
+TWO_STAGE_IMAGES_SEEN = 40_000
+
+
+def check_networks(config: ConfigDict) -> None:
+    for role in ("student", "teacher"):
+        allowed = RESNETS if (config.method, role) == ("two_stage", "student") else BACKBONES
+        if config[role].name not in allowed:
+            raise InputError(
+                f"{role}.name is {config[role].name!r}, and must be one of {', '.join(allowed)}."
+            )
+    if config.method != "msfd" or config.loss.function:
+        return
+    # Whether two stages can be compared does not depend on the images, so any will do.
+    student, teacher = (
+        trace_shapes(build_network(choice.name, 2), 32, 3)[0][1]
+        for choice in (config.student, config.teacher)
+    )
+    for s, t in config.loss.pairs:
+        try:
+            jax.eval_shape(losses.stage_distance, student[s - 1], teacher[t - 1])
+        except ValueError:
+            raise InputError(
+                f"loss.pairs has ({s},{t}), but the student's stage {s} and the teacher's stage {t} "
+                "share neither their size nor their channels. Stages of the same number always pair."
+            ) from None
+
+
+def settled(config: ConfigDict, dataset: Dataset) -> ConfigDict:
+    """A copy of `config`, with what the data and the hardware decide."""
+    config = checked(config)
+    config.train.precision = devices.choose_precision(config.train.precision)
+    seen = TWO_STAGE_IMAGES_SEEN if config.method == "two_stage" else IMAGES_SEEN
+    fitting = int(np.clip(round(seen / len(dataset.train)), FEWEST_EPOCHS, MOST_EPOCHS))
+    config.train.epochs = config.train.epochs or fitting
+    return config
+
+
+def epoch_costs(config: ConfigDict, method: Method, dataset: Dataset) -> dict[str, float]:
+    """The multiply-adds of an epoch of each phase. A backward pass costs two forward ones."""
+    size, bands, batch = (
+        dataset.preprocessing.image_size,
+        len(dataset.preprocessing.bands),
+        config.train.batch_size,
+    )
+    images = batch * steps_per_epoch(len(dataset.train), batch)
+    forward = {
+        name: count_operations(build_network(choice.name, 2), size, bands)
+        for name, choice in method.networks.items()
+    }
+    return {
+        phase.name: images
+        * sum(forward[name] for name in [*phase.trained.values()] * 3 + [*phase.frozen.values()])
+        for phase in method.phases
+    }

@@ -1,0 +1,122 @@
+"""A method's networks and log, as its phases change them."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from msfd_jax.data.batches import steps_per_epoch
+from msfd_jax.data.dataset import Dataset
+from msfd_jax.models.networks import Variables, build_network
+from msfd_jax.training import devices, run_folder, starting_point
+from msfd_jax.training.checkpoints import Checkpoints
+from msfd_jax.training.features import from_features
+from msfd_jax.training.inputs import Inputs, from_pixels
+from msfd_jax.training.loop import run_phase
+from msfd_jax.training.methods import build_method
+from msfd_jax.training.scoring import compute_logits
+from msfd_jax.training.step import State, make_recipe
+from msfd_jax.training.stepper import Stepper, initial_state
+
+log = logging.getLogger(__name__)
+
+Watcher = Callable[[dict[str, Any]], None]
+"""Is given each new line of metrics.jsonl."""
+
+
+class Session:
+    """`config` has been through `plan.settled`, and `started` is the time at which this process began it."""
+
+    def __init__(
+        self, config: ConfigDict, workdir: Path, dataset: Dataset, mesh: Mesh, started: float
+    ) -> None:
+        self.config, self.workdir, self.dataset, self.mesh = config, workdir, dataset, mesh
+        taught = config.method == "hinton" and starting_point.knows_classes(config.teacher, dataset)
+        self.method = build_method(config, teacher_is_trained=taught)
+        self.networks, self.variables, self.training_hashes = {}, {}, set(dataset.train.hashes)
+        for name, choice in self.method.networks.items():
+            self.networks[name] = network = build_network(
+                choice.name, len(dataset.class_names), devices.on_cpu()
+            )
+            self.training_hashes |= starting_point.inherited_hashes(choice, dataset)
+            self.variables[name] = starting_point.starting_variables(
+                name, network, choice, dataset, config.seed
+            )
+        self.history: list[dict[str, Any]] = []
+        self._started, self._earlier_seconds = started, 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Spent on the run so far, by this process and by those that it resumes."""
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    @functools.cached_property
+    def features(self) -> Inputs:
+        file = self.workdir / "checkpoints/features/features.npz"
+        student = self.networks["student"], self.variables["student"]
+        return from_features(*student, self.config.two_stage.views, self.dataset, self.mesh, file)
+
+    def run(self, number: int, watch: Watcher) -> None:
+        """Takes a phase to its end, from its newest checkpoint."""
+        config, phase = self.config, self.method.phases[number]
+        inputs = self.features if phase.on_features else from_pixels(config, self.dataset)
+        steps = config.train.epochs * steps_per_epoch(len(inputs.train), config.train.batch_size)
+        recipe = make_recipe(config, self.networks, phase, inputs.view, steps)
+        trained = {role: self.variables[name] for role, name in phase.trained.items()}
+        frozen = {role: self.variables[name] for role, name in phase.frozen.items()}
+        if phase.on_features:
+            trained = {role: _after_backbone(variables, inputs) for role, variables in trained.items()}
+        checkpoints = Checkpoints(self.workdir / "checkpoints" / phase.name)
+        state, journal = checkpoints.restore(initial_state(recipe, trained))
+
+        def variables_in(state: State) -> dict[str, Variables]:
+            return {
+                name: {"params": state.params[role], "batch_stats": state.batch_stats[role]}
+                for role, name in phase.trained.items()
+            }
+
+        def validate(state: State) -> dict[str, float]:
+            logits = {
+                name: compute_logits(self.networks[name], variables, inputs.val, inputs.scale, self.mesh)
+                for name, variables in variables_in(state).items()
+                if len(inputs.val)
+            }
+            return {name: float(np.mean(x.argmax(1) == inputs.val.labels)) for name, x in logits.items()}
+
+        def publish() -> None:
+            self._write_history(journal.epochs)
+            watch(journal.epochs[-1])
+
+        self._write_history(journal.epochs)
+        if state.step < steps:
+            verb = "Resuming" if state.step else "Starting"
+            log.info("%s %s at step %d of %d. Compiling.", verb, phase.name, state.step, steps)
+            stepper = Stepper(config, inputs, self.mesh, recipe, (config.seed, number), state, frozen)
+            del state
+            run_phase(phase, stepper, journal, checkpoints, steps, validate, publish, self._started)
+            state, self._started = stepper.state, time.monotonic()
+        for name, learned in jax.device_get(variables_in(state)).items():
+            self.variables[name] = {part: self.variables[name][part] | learned[part] for part in learned}
+        self.history += journal.epochs
+        self._earlier_seconds += journal.seconds
+
+    def _write_history(self, epochs: list[dict[str, Any]]) -> None:
+        if devices.is_leader():
+            run_folder.write_history(self.workdir, self.history + epochs)
+
+
+def _after_backbone(variables: Variables, features: Inputs) -> Variables:
+    """A two-stage network's other variables, with the statistics that standardise its features."""
+    values = features.train.pixels(np.arange(len(features.train)))
+    statistics = {"mean": values.mean((0, 1), np.float64), "variance": values.var((0, 1), np.float64)}
+    return {
+        "params": {"cnn": variables["params"]["cnn"]},
+        "batch_stats": {"cnn": variables["batch_stats"]["cnn"], **jax.tree.map(np.float32, statistics)},
+    }

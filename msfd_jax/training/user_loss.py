@@ -1,0 +1,78 @@
+"""A config's own `loss.function`: calling it, and noticing when it has been edited."""
+
+import ast
+import functools
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from msfd_jax.errors import InputError
+from msfd_jax.models.layers import Outputs
+
+
+def apply(loss: ConfigDict, outputs: Mapping[str, Outputs], targets: Array) -> tuple[Array, dict[str, Array]]:
+    """`loss.function(student, teacher, targets)`, where each network is its (logits, stages) in float32."""
+    student, teacher = jax.tree.map(jnp.float32, (outputs["student"], outputs["teacher"]))
+    result = loss.function(student, teacher, targets)
+    total, terms = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    if not isinstance(terms, Mapping) or any(
+        getattr(x, "shape", None) != () for x in (total, *terms.values())
+    ):
+        raise InputError(
+            "loss.function must return one number for the batch, or that and a dict of named numbers. "
+            "Take the mean over the examples."
+        )
+    return total, dict(terms)
+
+
+def identify(function: Callable[..., Any]) -> str:
+    """A name and a digest, which changes with the code and the values that it uses, but not with comments."""
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{name} {hashlib.sha256(repr(list(_content(function, set()))).encode()).hexdigest()[:12]}"
+
+
+def _content(value: Any, seen: set[Any]) -> Iterator[Any]:
+    """Follows names into the user's own functions, and stops at installed libraries."""
+    value = inspect.unwrap(value) if callable(value) else value
+    parts: Any = ()
+    if isinstance(value, functools.partial):
+        parts = value.func, value.args, value.keywords
+    elif inspect.isfunction(value):
+        file = value.__code__.co_filename
+        if value in seen or "site-packages" in file or value.__module__.startswith("msfd_jax."):
+            return
+        seen.add(value)
+        yield _source(value)
+        used = inspect.getclosurevars(value)
+        # Names that only a comprehension or an inner function uses are not among `used.globals`.
+        names = {node.id for node in ast.walk(ast.parse(_source(value))) if isinstance(node, ast.Name)}
+        shared = {name: value.__globals__[name] for name in sorted(names & value.__globals__.keys())}
+        parts = shared, used.nonlocals, value.__defaults__, value.__kwdefaults__
+    elif isinstance(value, Mapping | ConfigDict):
+        parts = list(value.items())
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif isinstance(value, np.ndarray | np.generic | jax.Array):
+        yield value.tolist()
+    elif isinstance(value, int | float | str | None):
+        yield value
+    for part in parts:
+        yield from _content(part, seen)
+
+
+def _source(function: Callable[..., Any]) -> str:
+    try:
+        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    except (OSError, SyntaxError):
+        raise InputError(
+            f"The code of {function.__name__} cannot be read, and a run must record its loss. "
+            "Write loss.function with def, in a file or a notebook."
+        ) from None
