@@ -1,0 +1,24 @@
+"""The two-stage paper's table, confusion matrix and t-SNE, on its 70/10/20 splits.
+
+msfd study --config two_stage
+"""
+
+from msfd_jax.config import choose_preset, load_config
+from msfd_jax.studies.design import Study
+
+
+def get_config(preset: str = "") -> Study:
+    sets = {name: load_config(name).data for name in ("ucmerced", "siri")}
+    keys = ("source", "ground_size", "image_size")
+    return Study(
+        variants={"two_stage": {"method": "two_stage"}},
+        base={"data.train_share": 0.8, "data.validation": 0.125, **choose_preset(preset, {})},
+        sets={name: {f"data.{key}": data[key] for key in keys} for name, data in sets.items()},
+        paper={"ucmerced": {"two_stage": "92.4%", "two_stage: forest_on_features": "86.9%"}},
+        embeddings={
+            "Pixels": ("two_stage", None),
+            "Fused features": ("two_stage", 0),
+            "The CNN's last layer": ("two_stage", 1),
+        },
+        confusion="two_stage",
+    )
