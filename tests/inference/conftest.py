@@ -1,12 +1,11 @@
 import dataclasses
-import logging
 
 import jax
 import numpy as np
 import pytest
 from PIL import Image
 
-from msfd_jax import cli, files
+from msfd_jax import files
 from msfd_jax.data.dataset import load_dataset
 from msfd_jax.inference.export import export
 from msfd_jax.inference.model_folder import ModelCard, save_model
@@ -88,12 +87,3 @@ def run(tmp_path_factory, varied_variables):
 def exported(run):
     export(run.folder, path := run.folder.parent / "student.onnx")
     return path
-
-
-@pytest.fixture
-def msfd(capsys):
-    """Runs a command; returns its status, standard output and standard error."""
-    log = logging.getLogger("msfd_jax")
-    before = log.handlers, log.propagate, log.level
-    yield lambda *words: (cli.main([str(word) for word in words]), *capsys.readouterr())
-    log.handlers, log.propagate, log.level = before
