@@ -24,7 +24,7 @@ from msfd_jax.inference.model_folder import ModelCard, save_model
 
 CHIP, GROUND_SIZE, CLASSES = 200, 2.0, 12
 MODELS = {"int8": "int8.onnx", "onnx": "float.onnx", "jax": "model"}
-MSFD = [sys.executable, "-c", "import sys; from msfd_jax.cli import main; sys.exit(main())"]
+MSFD = [sys.executable, "-c", "import sys; from msfd_jax.cli import launch; sys.exit(launch())"]
 
 
 def texture(side: int, random: np.random.Generator) -> np.ndarray:

@@ -19,6 +19,7 @@ COMMANDS = {
     "export": "write a model as ONNX, in float or int8",
     "chips": "cut labelled chips from scenes and GIS labels",
 }
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
 
 class _Formatter(logging.Formatter):
@@ -26,9 +27,19 @@ class _Formatter(logging.Formatter):
         return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def launch(*words: str) -> int:
+    """`main` on `words` and this process's arguments, in a process that is tuned for it."""
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    if sys.platform == "linux" and "hugetlb" not in tunables:
+        # XLA maps gigabytes anew for each call, and huge pages spare most of the faults. glibc reads this
+        # setting only when a process starts.
+        tuned = os.environ | {"GLIBC_TUNABLES": f"{HUGE_PAGES}:{tunables}".rstrip(":")}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], tuned)
+    return main([*words, *sys.argv[1:]])
+
+
+def main(argv: Sequence[str]) -> int:
     """Runs one command, and returns its exit status."""
-    argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="msfd", description="Scene classifiers for aerial images.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

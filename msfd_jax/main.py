@@ -1,8 +1,8 @@
-"""`python -m msfd_jax.main FLAGS` is `msfd train FLAGS`."""
+"""`python -m msfd_jax.main` is `msfd train`."""
 
 import sys
 
-from msfd_jax import cli
+from msfd_jax.cli import launch
 
 if __name__ == "__main__":
-    sys.exit(cli.main(["train", *sys.argv[1:]]))
+    sys.exit(launch("train"))

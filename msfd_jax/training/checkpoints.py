@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -130,5 +131,10 @@ def _quiet() -> Iterator[None]:
     disabled, logger.disabled = logger.disabled, True
     try:
         yield
+    except Exception:
+        # Its other reads or writes end later, and each would print that the event loop has closed.
+        hook = sys.unraisablehook
+        sys.unraisablehook = lambda e: None if str(e.exc_value) == "Event loop is closed" else hook(e)
+        raise
     finally:
         logger.disabled = disabled

@@ -128,21 +128,14 @@ def describe(workdir: Path, config: ConfigDict, settled: ConfigDict, dataset: Da
 
 def write_history(workdir: Path, history: Sequence[Mapping[str, Any]]) -> None:
     """Writes metrics.jsonl and the TensorBoard events anew, so that resuming doubles no line."""
-    from tensorboardX.event_file_writer import EventsWriter
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
     with files.staged(workdir / "metrics.jsonl") as draft:
         draft.write_text("".join(json.dumps(row) + "\n" for row in history))
-    with files.staged(workdir / "events.out.tfevents.0") as draft:
-        writer = EventsWriter(str(draft.with_name("draft")))
+    with files.staged(workdir / "events.out.tfevents.0") as draft, draft.open("wb") as file:
         for row in history:
             numbers = {name: value for name, value in row.items() if isinstance(value, float)}
-            values = [
-                Summary.Value(tag=f"{row['phase']}/{name}", simple_value=x) for name, x in numbers.items()
-            ]
-            writer.write_event(
-                Event(wall_time=row["seconds"], step=row["step"], summary=Summary(value=values))
-            )
-        writer.close()
-        next(draft.parent.glob("draft*")).rename(draft)
+            values = [{"tag": f"{row['phase']}/{name}", "simple_value": x} for name, x in numbers.items()]
+            event = Event(wall_time=row["seconds"], step=row["step"], summary={"value": values})
+            RecordWriter(file).write(event.SerializeToString())

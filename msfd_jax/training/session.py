@@ -94,7 +94,8 @@ class Session:
             self._write_history(journal.epochs)
             watch(journal.epochs[-1])
 
-        self._write_history(journal.epochs)
+        if journal.epochs:
+            self._write_history(journal.epochs)
         if state.step < steps:
             verb = "Resuming" if state.step else "Starting"
             log.info("%s %s at step %d of %d. Compiling.", verb, phase.name, state.step, steps)

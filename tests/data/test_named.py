@@ -98,13 +98,13 @@ def test_a_hub_that_refuses_or_never_answers_points_to_a_local_copy(listening, u
 @pytest.mark.parametrize("file_format", ["array_record", "parquet", "tfrecord"])
 def test_other_prepared_sets_keep_their_splits(file_format, tmp_path, use_hub, monkeypatch):
     import tensorflow_datasets as tfds
-    from tensorboardX.record_writer import RecordWriter
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
     if file_format == "array_record":
         pytest.importorskip("array_record")
 
     def write_tfrecords(path, iterator):
-        writer = RecordWriter(str(path))
+        writer = RecordWriter(Path(path).open("wb"))
         for _, example in iterator:
             writer.write(example)
         writer.close()

@@ -118,7 +118,7 @@ def test_a_failure_midway_leaves_the_old_table(run, exported, msfd, tmp_path):
 
 
 def test_an_onnx_model_needs_no_heavy_library(run, exported):
-    script = "import sys; from msfd_jax import cli; cli.main(); print(*sys.modules)"
+    script = "import sys; from msfd_jax import cli; cli.main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", script, "predict", exported, run.source / "forest/00.png"]
     *table, modules = subprocess.check_output(command, text=True).splitlines()
     assert table[1].split(",")[1] == "forest"

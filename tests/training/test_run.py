@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from msfd_jax import Classifier, InputError, files, train
 from msfd_jax.inference.export import export
@@ -38,6 +39,8 @@ def test_the_run_folder_and_predict_agree(unbroken, tints):
         assert row["loss"] == pytest.approx(
             row["loss/teacher"] + row["loss/student"] + distances / 3, rel=1e-5
         )
+    events = EventAccumulator(str(folder)).Reload().Scalars("joint/loss")
+    assert [event.value for event in events] == pytest.approx([row["loss"] for row in log])
     assert "<b>" not in (folder / "report.html").read_text("utf-8")
 
 
