@@ -31,7 +31,7 @@ from msfd_jax.training import devices
 
 CPU_CASES = (
     *(f"joint:{size}:32" for size in (64, 128, 200, 256)),
-    *("joint:128:8", "joint:128:128", "student:200:32", "mobilenet:200:32", "inference:200:32"),
+    *("joint:128:8", "joint:64:128", "student:200:32", "mobilenet:200:32", "inference:200:32"),
 )
 GPU_CASES = ("joint:200:32", "joint:200:256")
 # A heap that is never returned spares PyTorch its page faults.

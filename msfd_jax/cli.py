@@ -1,6 +1,7 @@
 """The `msfd` command: flags in, one library call, errors out."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -35,6 +36,7 @@ def launch(*words: str) -> int:
         # setting only when a process starts.
         tuned = os.environ | {"GLIBC_TUNABLES": f"{HUGE_PAGES}:{tunables}".rstrip(":")}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], tuned)
+    gc.set_threshold(200_000)  # Importing and tracing make millions of objects, and little garbage.
     return main([*words, *sys.argv[1:]])
 
 

@@ -67,6 +67,7 @@ def _shift(x: Images, offset: Channels) -> Images:
 _shift.defvjp(lambda x, offset: (_shift(x, offset), None), lambda _, dy: (dy, total(dy)))
 
 
+@functools.partial(jax.jit, static_argnums=2)  # Layers of one shape are then traced and differentiated once.
 def convolve_and_normalize(
     x: Images, kernel: Kernel, stride: int, scale: Channels, bias: Channels
 ) -> Normalized:

@@ -104,10 +104,9 @@ def test_other_prepared_sets_keep_their_splits(file_format, tmp_path, use_hub, m
         pytest.importorskip("array_record")
 
     def write_tfrecords(path, iterator):
-        writer = RecordWriter(Path(path).open("wb"))
-        for _, example in iterator:
-            writer.write(example)
-        writer.close()
+        with Path(path).open("wb") as file:
+            for _, example in iterator:
+                RecordWriter(file).write(example)
 
     monkeypatch.setattr(tfds.core.file_adapters.TfRecordFileAdapter, "write_examples", write_tfrecords)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "prepared"))
