@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import io
 import logging
 import os
 import sys
@@ -36,6 +37,8 @@ def launch(*words: str) -> int:
         # setting only when a process starts.
         tuned = os.environ | {"GLIBC_TUNABLES": f"{HUGE_PAGES}:{tunables}".rstrip(":")}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], tuned)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     gc.set_threshold(200_000)  # Importing and tracing make millions of objects, and little garbage.
     return main([*words, *sys.argv[1:]])
 
@@ -66,6 +69,14 @@ def main(argv: Sequence[str]) -> int:
         command.run(args)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        print(
+            "error: Memory ran out. To train in less, lower train.batch_size or data.image_size.",
+            file=sys.stderr,
+        )
         return 1
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)

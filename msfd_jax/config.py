@@ -7,6 +7,7 @@ import inspect
 import math
 import re
 import runpy
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -102,8 +103,10 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+def _plain(value: Any) -> Any:
+    """Lists as tuples, and NumPy's values as Python's."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def _convert(key: str, given: Any) -> Any:
@@ -123,9 +126,9 @@ def _convert(key: str, given: Any) -> Any:
             )
         except (ValueError, SyntaxError):
             value = None
+    value = _plain(value)
     if type(value) is int and kind is not int:
         value = {float: float(value), tuple: (value,)}.get(kind, value)
-    value = _tuples(value)
     if type(value) is not kind:
         raise InputError(f"{key} is {given!r}, and must be {_KINDS[kind]}.")
     return (value,) if key == "loss.pairs" and value and type(value[0]) is int else value
@@ -186,12 +189,20 @@ def with_preset(base: Mapping[str, Any], preset: str, **presets: Mapping[str, An
 def run_file(name: str, shelf: str = "") -> Any:
     """What the function `get_config` of a config file returns."""
     path, preset = split_name(name, shelf)
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if get_config is None:
-        raise InputError(f"{path} has no function get_config.")
-    if preset and not inspect.signature(get_config).parameters:
-        choose_preset(preset, {})
-    return get_config(preset) if preset else get_config()
+    try:
+        if (get_config := runpy.run_path(str(path)).get("get_config")) is None:
+            raise InputError(f"{path} has no function get_config.")
+        if preset and not inspect.signature(get_config).parameters:
+            choose_preset(preset, {})
+        return get_config(preset) if preset else get_config()
+    except InputError:
+        raise
+    except Exception as error:  # The user's own code, which can fail in any way.
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{place}: {type(error).__name__}: {' '.join(str(error).split())}") from error
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from msfd_jax import InputError, load_config
@@ -60,3 +61,15 @@ def test_the_paper_presets_follow_the_paper():
 def test_the_manual_lists_every_setting():
     listed = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/configuration.md").read_text("utf-8"), re.MULTILINE)
     assert set(SETTINGS) <= set(re.findall(r"`(.*?)`", " ".join(listed)))
+
+
+def test_numpy_values_are_numbers():
+    config = make_config({"seed": np.int64(3), "loss.alpha": np.float32(0.5), "data.bands": np.array([2, 1])})
+    assert (config.seed, config.loss.alpha, config.data.bands) == (3, 0.5, (2, 1))
+
+
+def test_a_mistake_in_a_config_file_names_its_line(tmp_path):
+    code = "import msfd_jax\ndef get_config():\n    msfd_jax.load_config('demo').train.epoch = 5\n"
+    (tmp_path / "mine.py").write_text(code)
+    with pytest.raises(InputError, match=r"mine\.py, line 3: .*epoch"):
+        load_config(str(tmp_path / "mine.py"))

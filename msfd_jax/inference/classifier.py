@@ -79,7 +79,7 @@ class Classifier:
     ) -> Iterator[tuple[Image, np.ndarray]]:
         """Each image with its probabilities, in order and in bounded memory.
 
-        A file that cannot be decoded is an error or, given `unreadable`, is reported there and skipped.
+        A file that the model cannot take is an error or, given `unreadable`, is reported there and skipped.
         """
 
         def load(numbered: tuple[int, Image]) -> tuple[Image, np.ndarray] | None:
@@ -87,13 +87,12 @@ class Classifier:
             if not isinstance(image, str | os.PathLike):
                 return image, self.card.preprocessing.prepare(np.asarray(image), f"Image {index}")
             try:
-                pixels = read_image(Path(image))
+                return image, self.card.preprocessing.prepare(read_image(Path(image)), str(image))
             except InputError as error:
                 if unreadable is None:
                     raise
                 unreadable(str(error))
                 return None
-            return image, self.card.preprocessing.prepare(pixels, str(image))
 
         check = ValueCheck(self.card)
         for batch in prefetched(load, enumerate(images), self.batch_size):

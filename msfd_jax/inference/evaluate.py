@@ -82,7 +82,12 @@ def _scorable(
         raise InputError(f"The model trained on every image of its classes in {source}. Give it others.")
     summary = []
     if trained.any():
-        summary.append(("Training images", f"{trained.sum():,} that the model trained on are left out"))
+        advice = (
+            "The rest may include its validation images. --splits RUN/splits.csv keeps only its test ones"
+        )
+        summary.append(
+            ("Training images", f"{trained.sum():,} that the model trained on are left out. {advice}")
+        )
     if unknown.any():
         summary.append(("Unknown classes", f"{unknown.sum():,} images are left out: {strangers}"))
     present = set(labels[kept].tolist())

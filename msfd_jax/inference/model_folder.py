@@ -89,7 +89,7 @@ def check_version(content: Mapping[str, Any], origin: Path) -> None:
 
 
 def is_run(folder: Path) -> bool:
-    return (folder / "config.json").is_file()
+    return (folder / "config.json").is_file() and (folder / "splits.csv").is_file()
 
 
 def find_model(path: str | Path) -> Path:

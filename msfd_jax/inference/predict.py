@@ -48,7 +48,7 @@ def predict_files(classifier: Classifier, inputs: Iterable[Path], output: Path |
         log.warning("%s", message)
     if errors:
         raise InputError(
-            f"{len(errors):,} of {len(paths):,} images could not be read. The others have their rows."
+            f"{len(errors):,} of {len(paths):,} images could not be used. The others have their rows."
         )
 
 

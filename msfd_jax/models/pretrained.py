@@ -21,14 +21,21 @@ IMAGENET = {
 _NORM_KEYS = {"scale": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
 
 
-def find_weights(name: str) -> Path:
-    """The file that `name` stands for, downloaded if it is a Hub name that is not cached yet."""
+def local_file(name: str) -> Path | None:
+    """The file that `name` is, or None if it is a Hub name."""
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.endswith(".safetensors"):
         raise InputError(
             f"The weights {name} do not exist. Give a Hub name, a safetensors file or a run folder."
         )
+    return None
+
+
+def find_weights(name: str) -> Path:
+    """The file that `name` stands for, downloaded if it is a Hub name that is not cached yet."""
+    if file := local_file(name):
+        return file
     import huggingface_hub
 
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str):

@@ -22,6 +22,8 @@ from msfd_jax.studies.tables import Results, Row
 
 log = logging.getLogger(__name__)
 
+OUTPUTS = ("results.csv", "results.md", "results.tex", "report.html", "figures")
+
 
 def finished_runs(study: Study, workdir: Path) -> Iterator[Run]:
     for name, variant in itertools.product(study.sets, study.variants):

@@ -1,6 +1,7 @@
 """Runs a study, or resumes it, reporting on what has finished after each run."""
 
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from ml_collections import ConfigDict
 
+from msfd_jax import files
 from msfd_jax.analysis.report import duration
 from msfd_jax.errors import InputError
+from msfd_jax.inference.model_folder import FORMAT_VERSION
 from msfd_jax.studies.design import Run, Settings, Study
-from msfd_jax.studies.report import finished_runs, write_report
+from msfd_jax.studies.report import OUTPUTS, finished_runs, write_report
 from msfd_jax.training import plan, run_folder
 from msfd_jax.training.methods import build_method
 from msfd_jax.training.run import load_data, train
@@ -21,11 +25,11 @@ log = logging.getLogger(__name__)
 
 
 class _Forecast:
-    """Time left, from the operations that remain and the rate of the epochs seen so far."""
+    """Time left, from the operations that remain: at the rate of the first epoch, then of whole runs."""
 
     def __init__(self, study: Study, runs: Sequence[Run], workdir: Path, overrides: Settings) -> None:
         self._costs: dict[Run, tuple[int, dict[str, float]]] = {}
-        self._operations = self._seconds = 0.0
+        self._operations = self._seconds = self._rate = 0.0
         datasets, by_variant = {}, {}
         for run in runs:
             config = study.config(run._replace(repeat=0), workdir, overrides)
@@ -37,18 +41,25 @@ class _Forecast:
                 by_variant[key] = epochs, plan.epoch_costs(config, method, datasets[data])
             self._costs[run] = by_variant[key]
 
-    def note(self, run: Run, row: dict[str, Any], images: int) -> bool:
-        """Takes in a line of a run's metrics, and says whether it was the first."""
-        first = not self._seconds
-        self._operations += self._costs[run][1].get(row["phase"], 0)
-        self._seconds += images / row["images_per_second"]
-        return first
+    def _total(self, run: Run) -> float:
+        epochs, costs = self._costs[run]
+        return epochs * sum(costs.values())
+
+    def note_epoch(self, runs: Sequence[Run], config: ConfigDict, row: dict[str, Any]) -> None:
+        """Takes in a line of the first of `runs`. Epochs on features say nothing of the features' cost."""
+        if not self._rate and config.method != "two_stage":
+            seconds = row["step"] // row["epoch"] * config.train.batch_size / row["images_per_second"]
+            self._rate = self._costs[runs[0]][1][row["phase"]] / seconds
+            self.say(runs)
+
+    def note_run(self, run: Run, seconds: float) -> None:
+        self._operations, self._seconds = self._operations + self._total(run), self._seconds + seconds
+        self._rate = self._operations / self._seconds
 
     def say(self, runs: Sequence[Run]) -> None:
-        if self._operations and runs:
-            left = sum(epochs * sum(costs.values()) for epochs, costs in map(self._costs.__getitem__, runs))
-            seconds = left * self._seconds / self._operations
-            log.info("The study has %d runs left: about %s of training.", len(runs), duration(seconds))
+        if self._rate:
+            seconds = sum(map(self._total, runs)) / self._rate
+            log.info("The study has %d runs left: about %s.", len(runs), duration(seconds))
 
 
 def _check_earlier_runs(study: Study, sets: set[str], workdir: Path, overrides: Settings) -> None:
@@ -76,10 +87,10 @@ def run_study(
     `overrides` change every run, where its variant does not set the same key. With a `data.source` among
     them and no `sets`, the study runs on that source alone, as the set "custom".
     """
-    workdir, overrides = Path(workdir), dict(overrides or {})
-    if "data.source" in overrides and not sets:
-        study, sets = dataclasses.replace(study, sets={"custom": {}, **study.sets}), ["custom"]
-    if {"data.source", "data.splits"} & overrides.keys() and len(sets or study.sets) > 1:
+    workdir, overrides = Path(workdir).expanduser(), dict(overrides or {})
+    sets = sets or (["custom"] if "data.source" in overrides else list(study.sets))
+    study = dataclasses.replace(study, sets={**study.sets, "custom": study.sets.get("custom", {})})
+    if {"data.source", "data.splits"} & overrides.keys() and len(sets) > 1:
         raise InputError("data.source and data.splits describe one set. Choose it with --sets.")
     runs = list(study.runs(sets, variants))
     configs = {run: study.config(run, workdir, overrides) for run in runs}
@@ -88,19 +99,19 @@ def run_study(
     waiting = [run for run in runs if not (run.folder(workdir) / "results.json").exists()]
     failures = []
 
+    marker = workdir / "study.json"
+    if not marker.exists() and (taken := [name for name in OUTPUTS if (workdir / name).exists()]):
+        raise InputError(f"{workdir} is not a study, but already holds {taken[0]}. Choose another --workdir.")
     with run_folder.locked(workdir):
+        files.write_json(marker, {"format_version": FORMAT_VERSION})
         _check_earlier_runs(study, {run.set for run in runs}, workdir, overrides)
         forecast = _Forecast(study, waiting, workdir, overrides)
         for number, run in enumerate(waiting):
             log.info("\nRun %d of %d: %s", number + 1, len(waiting), run.folder(workdir))
             forecast.say(left := waiting[number:])
-
-            def watch(row: dict[str, Any], run: Run = run, left: list[Run] = left) -> None:
-                if forecast.note(run, row, row["step"] // row["epoch"] * configs[run].train.batch_size):
-                    forecast.say(left)
-
             try:
-                train(configs[run], run.folder(workdir), watch)
+                watch = functools.partial(forecast.note_epoch, left, configs[run])
+                forecast.note_run(run, train(configs[run], run.folder(workdir), watch)["seconds"])
             except Exception as error:  # Whatever ends one run, the others go on.
                 log.warning(
                     "This run failed: %s", error, exc_info=not isinstance(error, InputError | OSError)

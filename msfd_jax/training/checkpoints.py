@@ -105,12 +105,15 @@ class Checkpoints:
             except (PermissionError, MemoryError):
                 raise
             except Exception as error:  # Damage shows as errors of many kinds, down to bare ones.
-                log.warning(
-                    "%s is damaged (%s), and is set aside.", path, str(error).partition("\n")[0][:100]
-                )
+                log.warning("%s is damaged (%s).", path, str(error).partition("\n")[0][:100])
                 continue
             self._set_aside(steps[:index])
             return found.state, Journal(**found.notes["journal"])
+        if len(steps) > 1:  # Several failures at once are more likely the disk's or a library's.
+            raise InputError(
+                f"No checkpoint in {self._folder} can be read, and nothing was changed. Try again, with the "
+                "library versions in config.json, or delete that folder to start this phase anew."
+            )
         self._set_aside(steps)
         return initial, Journal()
 

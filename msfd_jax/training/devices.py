@@ -58,7 +58,9 @@ def choose_precision(setting: str) -> str:
     flags = ""
     with contextlib.suppress(OSError):
         flags = Path("/proc/cpuinfo").read_text()
-    return "float32" if on_any_host(on_cpu() and "avx512_bf16" not in flags)[0] else "bfloat16"
+    before_ampere = str(getattr(jax.local_devices()[0], "compute_capability", ""))[:2] in ("5.", "6.", "7.")
+    lacking = "avx512_bf16" not in flags if on_cpu() else before_ampere
+    return "float32" if on_any_host(lacking)[0] else "bfloat16"
 
 
 def make_mesh(batch_size: int) -> Mesh:

@@ -14,8 +14,9 @@ from msfd_jax import files
 from msfd_jax.config import checked
 from msfd_jax.data.dataset import Dataset, load_dataset
 from msfd_jax.errors import InputError
-from msfd_jax.training import devices, plan, run_folder
+from msfd_jax.training import devices, plan, run_folder, starting_point
 from msfd_jax.training.finish import finish
+from msfd_jax.training.methods import build_method
 from msfd_jax.training.session import Session, Watcher
 
 log = logging.getLogger(__name__)
@@ -28,10 +29,12 @@ def train(
 
     `on_epoch` is given each new line of metrics.jsonl.
     """
-    started, config, workdir = time.monotonic(), checked(config), Path(workdir)
+    started, config, workdir = time.monotonic(), checked(config), Path(workdir).expanduser()
     plan.check_networks(config)
     mesh = devices.make_mesh(config.train.batch_size)
     run_folder.check_config(workdir, config)
+    for choice in () if (workdir / "results.json").exists() else build_method(config).networks.values():
+        starting_point.check_weights(choice)
     dataset = load_data(config)
 
     with run_folder.locked(workdir) if devices.is_leader() else contextlib.nullcontext():

@@ -76,7 +76,7 @@ def check_config(workdir: Path, config: ConfigDict) -> str | None:
         check_version(stored, file)
         old = flatten(make_config(stored["config"]).to_dict())
         fingerprint, digests = stored["fingerprint"], dict(stored["weights"])
-    if not any(workdir.glob("checkpoints/*/*")) and not (workdir / "model").exists():
+    if not any(any(workdir.glob(pattern)) for pattern in ("checkpoints/*/*", "model", "results.json")):
         return None  # It failed before there was anything to lose.
     new = flatten(as_json(config))
     for key, digest in _weights_digests(config).items():
@@ -121,6 +121,8 @@ def describe(workdir: Path, config: ConfigDict, settled: ConfigDict, dataset: Da
         "fingerprint": dataset.fingerprint,
         "weights": _weights_digests(config),
     }
+    if (workdir / "results.json").exists():  # What it was trained with stays on record.
+        content = files.read_json(workdir / "config.json") | {"config": settings}
     files.write_json(workdir / "config.json", content)
     if Path(settings["data"]["splits"]) != (workdir / "splits.csv").resolve():
         files.write_csv(workdir / "splits.csv", ("path", "split"), dataset.assignments)

@@ -59,9 +59,9 @@ class Session:
 
     @functools.cached_property
     def features(self) -> Inputs:
-        file = self.workdir / "checkpoints/features/features.npz"
+        folder = self.workdir / "checkpoints/features"
         student = self.networks["student"], self.variables["student"]
-        return from_features(*student, self.config.two_stage.views, self.dataset, self.mesh, file)
+        return from_features(*student, self.config.two_stage.views, self.dataset, self.mesh, folder)
 
     def run(self, number: int, watch: Watcher) -> None:
         """Takes a phase to its end, from its newest checkpoint."""
@@ -109,8 +109,11 @@ class Session:
         self._earlier_seconds += journal.seconds
 
     def _write_history(self, epochs: list[dict[str, Any]]) -> None:
-        if devices.is_leader():
-            run_folder.write_history(self.workdir, self.history + epochs)
+        try:
+            if devices.is_leader():
+                run_folder.write_history(self.workdir, self.history + epochs)
+        except PermissionError as error:  # Windows cannot replace a file that a viewer has open.
+            log.warning("The log is not up to date: %s", error)
 
 
 def _after_backbone(variables: Variables, features: Inputs) -> Variables:

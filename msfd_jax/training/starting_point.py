@@ -31,6 +31,17 @@ def stored_model(choice: ConfigDict) -> Path | None:
     raise InputError(f"{folder} holds a {found}, and the config names {_backbone(choice)}. Make them match.")
 
 
+def check_weights(choice: ConfigDict) -> None:
+    """Refuses what can be seen to be wrong without a download."""
+    if choice.weights == "imagenet":
+        if _backbone(choice) not in pretrained.IMAGENET:
+            raise InputError(
+                f"{_backbone(choice)} has no ImageNet weights. Leave its weights empty, for random ones."
+            )
+    elif choice.weights and not stored_model(choice):
+        pretrained.local_file(choice.weights)
+
+
 def weights_digest(choice: ConfigDict) -> str | None:
     """The SHA-256 of weights that `choice` gives by their path, which identifies them wherever they move."""
     if folder := stored_model(choice):
@@ -83,10 +94,6 @@ def starting_variables(
         if knows_classes(choice, dataset):
             return stored
         return pretrained.transfer(stored, variables, choice.weights)
-    if choice.weights == "imagenet" and choice.name not in pretrained.IMAGENET:
-        raise InputError(
-            f"{choice.name} has no ImageNet weights. Leave its weights empty, to start from random ones."
-        )
     source = pretrained.IMAGENET[choice.name] if choice.weights == "imagenet" else choice.weights
     if not source:
         return variables

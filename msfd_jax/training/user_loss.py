@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import inspect
+import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -39,23 +40,25 @@ def identify(function: Callable[..., Any]) -> str:
     return f"{name} {hashlib.sha256(repr(list(_content(function, set()))).encode()).hexdigest()[:12]}"
 
 
-def _content(value: Any, seen: set[Any]) -> Iterator[Any]:
+def _content(value: Any, seen: set[int]) -> Iterator[Any]:
     """Follows names into the user's own functions, and stops at installed libraries."""
     value = inspect.unwrap(value) if callable(value) else value
     parts: Any = ()
     if isinstance(value, functools.partial):
         parts = value.func, value.args, value.keywords
     elif inspect.isfunction(value):
-        file = value.__code__.co_filename
-        if value in seen or "site-packages" in file or value.__module__.startswith("msfd_jax."):
+        # Code without a file, such as a dataclass's own methods, follows from what has one.
+        if id(value) in seen or _is_library(value) or (seen and value.__code__.co_filename == "<string>"):
             return
-        seen.add(value)
+        seen.add(id(value))
         yield _source(value)
         used = inspect.getclosurevars(value)
         # Names that only a comprehension or an inner function uses are not among `used.globals`.
         names = {node.id for node in ast.walk(ast.parse(_source(value))) if isinstance(node, ast.Name)}
         shared = {name: value.__globals__[name] for name in sorted(names & value.__globals__.keys())}
         parts = shared, used.nonlocals, value.__defaults__, value.__kwdefaults__
+    elif inspect.ismethod(value):
+        parts = value.__func__, value.__self__
     elif isinstance(value, Mapping | ConfigDict):
         parts = list(value.items())
     elif isinstance(value, list | tuple):
@@ -64,8 +67,21 @@ def _content(value: Any, seen: set[Any]) -> Iterator[Any]:
         yield value.tolist()
     elif isinstance(value, int | float | str | None):
         yield value
+    elif hasattr(value, "__dict__") and not inspect.ismodule(value):  # A class, or an instance of one.
+        kind = value if inspect.isclass(value) else type(value)
+        if _is_library(kind) or id(value) in seen:
+            return
+        seen.add(id(value))
+        members = {name: x for name, x in vars(value).items() if not name.startswith("__") or callable(x)}
+        parts = members, *(kind.__bases__ if value is kind else [kind])
     for part in parts:
         yield from _content(part, seen)
+
+
+def _is_library(thing: Any) -> bool:
+    package = (thing.__module__ or "").partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package in {"msfd_jax", *sys.stdlib_module_names} - {"__main__"} or "site-packages" in file
 
 
 def _source(function: Callable[..., Any]) -> str:

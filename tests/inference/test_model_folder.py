@@ -108,7 +108,8 @@ def test_a_card_that_does_not_fit_is_refused(model, changes, words):
 def test_what_is_no_model_is_explained(exported, tmp_path):
     foreign = edit_metadata(exported, tmp_path / "foreign.onnx", format_version="")
     (tmp_path / "run").mkdir()
-    (tmp_path / "run/config.json").write_text("{}")
+    for name in ("run/config.json", "run/splits.csv", "config.json"):
+        (tmp_path / name).write_text("{}")
     for path, words in [
         (tmp_path / "absent", "does not exist"),
         (tmp_path / "absent.onnx", "does not exist"),

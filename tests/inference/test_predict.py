@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -94,8 +95,9 @@ def test_a_bad_file_is_named_and_costs_no_other_row(run, exported, msfd, tmp_pat
     folder = shutil.copytree(run.source / "forest", tmp_path / "forest")
     (folder / "07.png").write_bytes(b"")
     (folder / "._08.png").write_bytes(b"junk")
+    Image.fromarray(np.zeros((8, 8), np.uint16)).save(folder / "heights.png")
     status, _, err = msfd("predict", exported, folder, "--output", tmp_path / "a.csv")
-    assert status == 1 and "07.png is empty" in err and "1 of 40" in err
+    assert status == 1 and "07.png is empty" in err and "heights.png has uint16" in err and "2 of 41" in err
     assert len(rows((tmp_path / "a.csv").read_text())) == 39
     status, out, err = msfd("predict", exported, folder / "07.png")
     assert (status, out) == (1, "") and err.startswith("error:") and "07.png is empty" in err
@@ -109,12 +111,13 @@ def test_no_input_is_overwritten(run, exported, msfd, tmp_path):
         assert output.read_bytes() == before
 
 
-def test_a_failure_midway_leaves_the_old_table(run, exported, msfd, tmp_path):
-    Image.fromarray(np.zeros((8, 8), np.uint16)).save(tmp_path / "deep.png")
+def test_a_failure_midway_leaves_the_old_table(run, exported, msfd, tmp_path, monkeypatch):
+    answers = Mock(side_effect=[np.ones((8, 3)), MemoryError])
+    monkeypatch.setattr(Classifier, "predict_prepared", answers)
     (output := tmp_path / "a.csv").write_text("old")
-    status, _, err = msfd("predict", exported, run.source, tmp_path / "deep.png", "--output", output)
-    assert status == 1 and "uint16" in err
-    assert output.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+    status, _, err = msfd("predict", exported, run.source, "--output", output)
+    assert status == 1 and "Memory ran out" in err
+    assert output.read_text() == "old" and len(list(tmp_path.iterdir())) == 1
 
 
 def test_an_onnx_model_needs_no_heavy_library(run, exported):

@@ -104,3 +104,10 @@ def test_a_failed_run_does_not_lose_the_others(tints, tmp_path):
 def test_an_impossible_design_is_refused(variants):
     with pytest.raises(InputError):
         Study(variants)
+
+
+def test_another_folders_report_is_not_overwritten(tints, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="not a study"):
+        run_study(Study({"a": {}}), tmp_path, {"data.source": tints})
+    assert (tmp_path / "report.html").read_text() == "mine"

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import runpy
 import shutil
@@ -105,6 +106,19 @@ def test_a_losss_identity_follows_the_helpers_and_values_that_it_uses(tmp_path):
 
     assert identify("a.py", 1, 2) == identify("b.py", 1, 2)
     assert len({identify("c.py", 1, 2), identify("d.py", 3, 2), identify("e.py", 1, 3)}) == 3
+
+
+def test_a_losss_identity_follows_an_objects_fields():
+    @dataclasses.dataclass
+    class Weighted:
+        weight: float
+
+        def __call__(self, student, teacher, targets):
+            return self.weight * student[0].sum()
+
+    for form in (lambda loss: loss, lambda loss: loss.__call__):
+        first, same, other = (user_loss.identify(form(Weighted(weight))) for weight in (1, 1, 2))
+        assert first == same != other
 
 
 def test_a_loss_for_each_example_is_refused(tints, tmp_path):

@@ -1,5 +1,6 @@
 import csv
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,23 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, unbroken, tint
     assert_same_run(folder, unbroken())
 
 
+def test_a_run_does_not_start_anew_when_no_checkpoint_reads(unbroken, tints, tmp_path):
+    folder = shutil.copytree(
+        unbroken(), tmp_path / "run", ignore=shutil.ignore_patterns("results.json", "notes")
+    )
+    with pytest.raises(InputError, match="No checkpoint"):
+        train(small(tints), folder)
+    assert len(list(folder.glob("checkpoints/joint/*"))) == 2
+
+
+def test_ctrl_c_saves_and_a_second_one_does_not_wait(tints, tmp_path):
+    with pytest.raises(KeyboardInterrupt, match="step 4 of 24"):
+        train(small(tints), tmp_path, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(small(tints), tmp_path, lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
+    assert [path.name for path in tmp_path.glob("checkpoints/joint/*")] == ["4"]
+
+
 def test_other_work_in_a_used_folder_is_refused(unbroken, tints, tmp_path):
     folder = shutil.copytree(unbroken(), tmp_path / "run")
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -85,6 +103,10 @@ def test_other_work_in_a_used_folder_is_refused(unbroken, tints, tmp_path):
         train(small(tints), folder)
     assert all(path.read_bytes() == content for path, content in before.items() if path.name != ".lock")
 
+    for part in ("checkpoints", "model"):
+        shutil.rmtree(folder / part)
+    with pytest.raises(InputError, match="another config"):
+        train(small(tints, {"seed": 1}), folder)
     files.write_json(folder / "config.json", {"format_version": 99})
     with pytest.raises(InputError, match="format_version 99"):
         train(small(tints), folder)
