@@ -121,16 +121,17 @@ def pytorch(case: Case, bfloat16: bool, compiled: bool = False) -> Work:
 
 
 def command_speed(case: Case) -> float:
-    """What one epoch of `python -m msfd_jax.main` logs."""
-    settings = case.settings() | {"train.epochs": 1, "data.validation": 0.05, "eval.split": "val"}
+    """What `python -m msfd_jax.main` logs for its second epoch."""
+    settings = case.settings() | {"train.epochs": 2, "data.validation": 0.7, "eval.split": "val"}
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "msfd_jax.main", "--config=custom", f"--workdir={folder}", *flags]
         subprocess.run(command, check=True, capture_output=True)
-        return json.loads(Path(folder, "metrics.jsonl").read_text())["images_per_second"]
+        return json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])["images_per_second"]
 
 
 def speed(work: Work) -> float:
+    work()  # A virtual machine's host takes back memory that lies idle between turns.
     started, images = time.perf_counter(), 0
     while time.perf_counter() < started + TURN_SECONDS:
         images += work()

@@ -45,11 +45,11 @@ ENVIRONMENTS = {
 def product_peak(dtype: str) -> float:
     """The best rate of a large matrix product, in operations a second."""
     size = 2048 if devices.on_cpu() else 8192
-    matrix = jnp.ones((size, size), dtype)
-    product, seconds = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type="float32")), []
+    left, right = jnp.ones((2, size, size), dtype)
+    product, seconds = jax.jit(lambda x, y: jnp.matmul(x, y, preferred_element_type="float32")), []
     for _ in range(20):
         started = time.perf_counter()
-        product(matrix).block_until_ready()
+        product(left, right).block_until_ready()
         seconds.append(time.perf_counter() - started)
     return 2 * size**3 / min(seconds)
 

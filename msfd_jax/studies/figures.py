@@ -43,10 +43,15 @@ def embeddings(points: Mapping[str, np.ndarray], labels: np.ndarray, class_names
     figure = Figure((3.8 * columns + 2, 3.8 * rows), layout="constrained")
     colours = matplotlib.color_sequences["tab10"]
     for number, (title, places) in enumerate(points.items(), 1):
+        x, y = places.T
         axes = figure.add_subplot(rows, columns, number, title=title, xticks=[], yticks=[])
         marks = [
             axes.scatter(
-                *places[labels == index].T, s=12, color=colours[index % 10], marker="o^sxv"[index // 10 % 5]
+                x[labels == index],
+                y[labels == index],
+                12,
+                color=colours[index % 10],
+                marker="o^sxv"[index // 10 % 5],
             )
             for index in range(len(class_names))
         ]
