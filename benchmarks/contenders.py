@@ -122,7 +122,7 @@ def pytorch(case: Case, bfloat16: bool, compiled: bool = False) -> Work:
 
 def command_speed(case: Case) -> float:
     """What `python -m msfd_jax.main` logs for its second epoch."""
-    settings = case.settings() | {"train.epochs": 2, "data.validation": 0.7, "eval.split": "val"}
+    settings = case.settings() | {"train.epochs": 2, "data.train_share": 0.4, "eval.split": "val"}
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "msfd_jax.main", "--config=custom", f"--workdir={folder}", *flags]

@@ -15,7 +15,7 @@ def get_config(preset: str = "") -> ConfigDict:
             "data.image_size": 48,
             "student.weights": "",
             "teacher.weights": "",
-            "train.epochs": 8,
+            "train.epochs": 5,
             "train.learning_rate": 1e-3,
         },
         preset,
