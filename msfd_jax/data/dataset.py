@@ -141,7 +141,7 @@ def load_examples(
     """
     with open_source(str(source)) as found:
         if splits:
-            apply_splits_file(found, str(splits))
+            apply_splits_file(found, str(splits), note_unlisted=split is None)
         if not (items := [item for item in found.items if split in (None, item.split)]):
             raise InputError(f"{splits or source} has no {split} split. Give a splits file with one.")
         class_names = _class_names(found)

@@ -25,7 +25,7 @@ def shuffle_key(item: Item, salt: str) -> bytes:
     return hashlib.sha256(f"{salt}/{stem(item.path)}".encode()).digest()
 
 
-def apply_splits_file(source: Source, name: str) -> None:
+def apply_splits_file(source: Source, name: str, note_unlisted: bool = True) -> None:
     """Gives the source's images the splits in a CSV of path,split, and drops those that it does not list."""
     if not (file := Path(name).expanduser()).is_file():
         raise InputError(f"The splits file {name} does not exist. Give a CSV of path,split, or none.")
@@ -49,7 +49,7 @@ def apply_splits_file(source: Source, name: str) -> None:
         )
     if unknown:
         source.note("Missing images", f"{len(unknown):,} in {name} do not exist: {list_names(unknown)}")
-    if unlisted := [path for index, path in enumerate(paths) if index not in chosen]:
+    if note_unlisted and (unlisted := [path for index, path in enumerate(paths) if index not in chosen]):
         source.note(
             "Unlisted images", f"{len(unlisted):,} not in {name} are left out: {list_names(unlisted)}"
         )

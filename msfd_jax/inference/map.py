@@ -89,7 +89,7 @@ def map_scene(
     with refusing_unreadable(scene.name):
         across, down = map_windows.lay_out(scene, [side / scene.step for side in sides], overlap)
     log.info(
-        "Mapping %s: %d×%d cells, by windows of %.4g×%.4g m.", scene.name, across.count, down.count,
+        "Mapping %s: %d×%d cells, by windows of %.1f×%.1f m.", scene.name, across.count, down.count,
         across.window * scene.pixel_size[0], down.window * scene.pixel_size[1],
     )  # fmt: skip
 

@@ -13,8 +13,8 @@ import numpy as np
 _PALETTE = {
     "#1f63c6": "water|sea|ocean|lake",
     "#1b6e2d": "forest|tree|wood",
-    "#f2d349": "agri|crop|farm|arable",
-    "#d7301f": "residential|urban|built|building",
+    "#f2d349": "agri|crop|farm|arable|field",
+    "#d7301f": "residential|urban|built|building|town|city|village|hous",
     "#8e44ad": "industr",
     "#4fc3e8": "river|stream|canal",
     "#a4d65e": "grass|meadow|pasture",
@@ -50,7 +50,8 @@ class Legend:
             if colour := next(fitting, None):
                 chosen[name] = colour
                 del free[colour]
-        spare = itertools.chain(free, map(_spread_colour, itertools.count()))
+        # Other classes take the last colours first, so that they do not pass for water or forest.
+        spare = itertools.chain(reversed(free), map(_spread_colour, itertools.count()))
         self.colours = [chosen.get(name) or next(spare) for name in names]
         self.rgb = [tuple(bytes.fromhex(colour[1:])) for colour in self.colours]
 

@@ -91,7 +91,9 @@ class Picture:
     def _in_colour(self) -> np.ndarray:
         """8-bit RGB: other types are stretched between each band's 2nd and 98th percentile."""
         pixels = self.pixels
-        if pixels.dtype != np.uint8 and (known := self.valid & np.isfinite(pixels).all(axis=2)).any():
+        # A collar of zeros is often not declared as nodata.
+        known = self.valid & np.isfinite(pixels).all(axis=2) & pixels.any(axis=2)
+        if pixels.dtype != np.uint8 and known.any():
             low, high = np.percentile(pixels[known], [2, 98], axis=0)
             pixels = 255 * ((pixels - low) / np.where(high > low, high - low, 1)).clip(0, 1)
         rgb = np.broadcast_to(np.nan_to_num(pixels), (*self.valid.shape, 3))

@@ -64,7 +64,11 @@ def test_the_legend_draws_chinese_as_characters_or_says_that_it_cannot(tmp_path,
         pytest.skip("no font here has Chinese")
     assert not np.array_equal(first, drawn("森林"))  # boxes would be the same for both
     fonts = [font for font in font_manager.fontManager.ttflist if font.name == "DejaVu Sans"]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", fonts.copy())
+    drawn("河流")
+    assert "No installed font" not in caplog.text  # as when a font is newer than Matplotlib's list
     monkeypatch.setattr(font_manager.fontManager, "ttflist", fonts)
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
     drawn("河流")
     assert "No installed font has 河流" in caplog.text
 
@@ -108,6 +112,7 @@ def test_water_is_blue_and_forest_green():
     legend = Legend(["Forest", "parkinglot", "SeaLake", "street"])
     assert [int(np.argmax(rgb)) for rgb in legend.rgb[::2]] == [1, 2]
     assert len(set(legend.colours)) == 4
+    assert Legend(["other"]).colours[0] not in legend.colours[::2]
 
 
 @pytest.mark.parametrize("spelling", ["$scene^$.tif", "sub/../$scene^$.tif", "linked.tif"])
