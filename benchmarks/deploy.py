@@ -170,7 +170,7 @@ def main() -> None:
         print_table(["Student", "Parameters", "Multiply-adds", *measures], rows)
 
         examples, _ = test_split(runs[0], load_model(runs[0])[0])
-        pixels = examples.pixels(np.linspace(0, len(examples) - 1, max(BATCH_SIZES), dtype=int))
+        pixels = examples.pixels(np.linspace(0, len(examples) - 1, 4 * max(BATCH_SIZES), dtype=int))
         ours = {
             "Ours, JAX float32": runs[0],
             "Ours, ONNX float32": scratch / "0.onnx",

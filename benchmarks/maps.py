@@ -3,7 +3,7 @@
     python benchmarks/maps.py FOLDER [--side 20000] [--compress deflate] [--models int8 onnx jax]
 
 The scene and a ResNet-18 for 200-pixel chips, with random weights, are made in FOLDER once. `map` is timed as
-a whole command, start-up and picture included. The bare model classifies one batch that is already in memory.
+a whole command, start-up and picture included. The bare model classifies windows that are already in memory.
 """
 
 import argparse
@@ -66,7 +66,7 @@ def make_models(folder: Path) -> None:
 
 
 def bare_rate(classifier: Classifier, seconds: float = 3) -> float:
-    batch = np.stack([texture(CHIP, np.random.default_rng(0))] * classifier.batch_size)
+    batch = np.stack([texture(CHIP, np.random.default_rng(0))] * 16 * classifier.batch_size)
     classifier.predict_prepared(batch)
     start, count = time.perf_counter(), 0
     while time.perf_counter() < start + seconds:

@@ -1,28 +1,30 @@
-"""Decoding ahead of the model, in bounded memory."""
+"""Working ahead of a reader on several threads, in bounded memory."""
 
 import collections
 import itertools
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Loaded = TypeVar("Loaded")
+Result = TypeVar("Result")
 
 
-def prefetched(
-    load: Callable[[Item], Loaded], items: Iterable[Item], size: int
-) -> Generator[list[Loaded], None, None]:
-    """`load` of every item, in order, in lists of `size`. Threads work a few lists ahead of the reader."""
-    workers = min(os.cpu_count() or 1, 16)
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     items = iter(items)
-    pending: collections.deque[Future[list[Loaded]]] = collections.deque()
+    return iter(lambda: list(itertools.islice(items, size)), [])
+
+
+def prefetched(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """`work` of every item, in order. Threads work a few items ahead of the reader."""
+    workers = min(os.cpu_count() or 1, 16)
+    pending: collections.deque[Future[Result]] = collections.deque()
     pool = ThreadPoolExecutor(workers)
     try:
-        while batch := list(itertools.islice(items, size)):
-            pending.append(pool.submit(lambda batch: [load(item) for item in batch], batch))
-            if len(pending) > workers:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

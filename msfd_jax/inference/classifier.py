@@ -9,7 +9,7 @@ import numpy as np
 
 from msfd_jax.data.images import read_image
 from msfd_jax.errors import InputError
-from msfd_jax.inference.batches import prefetched
+from msfd_jax.inference.batches import Item, batched, prefetched
 from msfd_jax.inference.model_folder import ModelCard
 from msfd_jax.inference.value_check import ValueCheck
 
@@ -25,7 +25,7 @@ class Engine(Protocol):
     """The sizes that `run` is given, in rising order."""
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
-        """Probabilities for one batch of prepared raw pixels."""
+        """Probabilities for one batch of prepared raw pixels. Several threads may call it at once."""
 
     def trained_on(self, hashes: Sequence[str]) -> np.ndarray:
         """Whether each `pixel_hash` is that of a training image."""
@@ -82,34 +82,54 @@ class Classifier:
         A file that the model cannot take is an error or, given `unreadable`, is reported there and skipped.
         """
 
-        def load(numbered: tuple[int, Image]) -> tuple[Image, np.ndarray] | None:
+        def load(numbered: tuple[int, Image]) -> np.ndarray | None:
             index, image = numbered
             if not isinstance(image, str | os.PathLike):
-                return image, self.card.preprocessing.prepare(np.asarray(image), f"Image {index}")
+                return self.card.preprocessing.prepare(np.asarray(image), f"Image {index}")
             try:
-                return image, self.card.preprocessing.prepare(read_image(Path(image)), str(image))
+                return self.card.preprocessing.prepare(read_image(Path(image)), str(image))
             except InputError as error:
                 if unreadable is None:
                     raise
                 unreadable(str(error))
                 return None
 
+        return ((image, row) for (_, image), row in self.stream(load, enumerate(images)))
+
+    def stream(
+        self,
+        load: Callable[[Item], np.ndarray | None],
+        items: Iterable[Item],
+        warned: Callable[[str], None] = lambda _: None,
+    ) -> Iterator[tuple[Item, np.ndarray]]:
+        """Each item with its probabilities. `load` gives an item's prepared pixels, or None to skip it.
+
+        Each thread loads and classifies batches of its own, so that no core waits for another. A warning
+        about the pixels' values is logged at the end, and given to `warned`.
+        """
+
+        def classify(batch: list[Item]) -> list[tuple[Item, np.ndarray, np.ndarray]]:
+            loaded = [(item, pixels) for item in batch if (pixels := load(item)) is not None]
+            rows = self.predict_prepared(np.array([pixels for _, pixels in loaded]))
+            return [(*pair, row) for pair, row in zip(loaded, rows, strict=True)]
+
         check = ValueCheck(self.card)
-        for batch in prefetched(load, enumerate(images), self.batch_size):
-            if loaded := [pair for pair in batch if pair]:
-                check.add(pixels := np.stack([prepared for _, prepared in loaded]))
-                yield from zip((image for image, _ in loaded), self.predict_prepared(pixels), strict=True)
-        check.warn()
+        for batch in prefetched(classify, batched(items, self.batch_size)):
+            for item, pixels, probabilities in batch:
+                check.add(pixels[None])
+                yield item, probabilities
+        if warning := check.warn():
+            warned(warning)
 
     def predict_prepared(self, pixels: np.ndarray) -> np.ndarray:
         """Probabilities for any number of images that have been through `card.preprocessing.prepare`."""
-        probabilities = np.empty((len(pixels), len(self.class_names)), np.float32)
-        for start in range(0, len(pixels), self.batch_size):
-            count = len(batch := pixels[start : start + self.batch_size])
-            size = next(size for size in self.engine.batch_sizes if size >= count)
-            if size > count:
-                batch = np.pad(batch, [(0, size - count), (0, 0), (0, 0), (0, 0)])
-            probabilities[start : start + count] = self.engine.run(batch)[:count]
+        if not (count := len(pixels)):
+            return np.empty((0, len(self.class_names)), np.float32)
+        if count > self.batch_size:
+            batches = np.split(pixels, range(self.batch_size, count, self.batch_size))
+            return np.concatenate(list(prefetched(self.predict_prepared, batches)))
+        size = next(size for size in self.engine.batch_sizes if size >= count)
+        probabilities = self.engine.run(np.pad(pixels, [(0, size - count), (0, 0), (0, 0), (0, 0)]))[:count]
         if np.isnan(probabilities).any():
             raise InputError(
                 "The model's output is not a number. Check the images for extreme values, such as a nodata "

@@ -16,7 +16,6 @@ from msfd_jax.data.tables import list_names
 from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
 from msfd_jax.inference.classifier import Classifier
-from msfd_jax.inference.value_check import ValueCheck
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +39,11 @@ def evaluate(
     found, names = load_examples(str(source), card.preprocessing, splits=splits, split=split)
     examples, left_out, summary = _scorable(classifier, found, names, str(source))
 
-    check, parts = ValueCheck(card), []
-    for start in tqdm(range(0, len(examples), classifier.batch_size), "Scoring", disable=None, leave=False):
-        check.add(
-            pixels := examples.pixels(np.arange(start, min(start + classifier.batch_size, len(examples))))
-        )
-        parts.append(classifier.predict_prepared(pixels))
-    if warning := check.warn():
-        summary.append(("Values", warning))
+    indices = tqdm(np.arange(len(examples))[:, None], "Scoring", disable=None, leave=False)
+    scored = classifier.stream(
+        lambda index: examples.pixels(index)[0], indices, lambda warning: summary.append(("Values", warning))
+    )
+    probabilities = np.stack([row for _, row in scored])
 
     network = _network_name(Path(model))
     return write_results(
@@ -57,7 +53,7 @@ def evaluate(
         class_names=card.class_names,
         examples=examples,
         preprocessing=card.preprocessing,
-        probabilities={network: np.concatenate(parts)},
+        probabilities={network: probabilities},
         shipped=network,
         networks={network: {"architecture": card.architecture, **classifier.engine.cost()}},
         summary=summary,

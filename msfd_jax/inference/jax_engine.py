@@ -1,6 +1,7 @@
 """Running a model folder in JAX."""
 
 import functools
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,9 @@ class JaxEngine:
             )
         on_cpu = jax.default_backend() == "cpu"
         # Each size costs one compilation, when it is first used.
-        self.batch_sizes: Sequence[int] = (1, 16) if on_cpu else (1, 128)
+        self.batch_sizes: Sequence[int] = (1, 4) if on_cpu else (1, 128)
         self.variables = jax.device_put(variables)
+        self._lock, self._compiled = threading.Lock(), functools.cache(self._compile)
         logits = functools.partial(calibrated_logits, self.card, tuned=on_cpu)
         self._forward = jax.jit(
             lambda variables, pixels: jax.nn.softmax(logits(variables, pixels)),
@@ -50,8 +52,13 @@ class JaxEngine:
                 self.variables, jax.ShapeDtypeStruct((1, *self.card.input_shape), np.float32)
             )
 
+    def _compile(self, shape: tuple[int, ...], dtype: np.dtype) -> jax.stages.Compiled:
+        return self._forward.lower(self.variables, jax.ShapeDtypeStruct(shape, dtype)).compile()
+
     def run(self, pixels: np.ndarray) -> np.ndarray:
-        return np.asarray(self._forward(self.variables, pixels))
+        with self._lock:  # or every thread would compile
+            forward = self._compiled(pixels.shape, pixels.dtype)
+        return np.asarray(forward(self.variables, pixels))
 
     def trained_on(self, hashes: Sequence[str]) -> np.ndarray:
         known = model_folder.load_training_hashes(self.folder)

@@ -28,7 +28,6 @@ from msfd_jax.inference.classifier import Classifier
 from msfd_jax.inference.map_legend import Legend
 from msfd_jax.inference.map_picture import Picture
 from msfd_jax.inference.map_windows import Axis
-from msfd_jax.inference.value_check import ValueCheck
 
 log = logging.getLogger(__name__)
 
@@ -156,12 +155,9 @@ def _classify(
             raster, shape, scene.crs, scene.transform @ Affine.scale(x, y), legend
         ) as out,
         tqdm(total=sum(len(c) * len(r) for c, r in blocks), unit=" cells", disable=None, leave=False) as bar,
-        contextlib.closing(prefetched(read, blocks, 1)) as stream,
+        contextlib.closing(prefetched(read, blocks)) as stream,
     ):
-        for block, probabilities in _predicted(classifier, itertools.chain.from_iterable(stream)):
-            bar.update(block.areas.size)
-            if not len(probabilities):
-                continue
+        for block, probabilities in _predicted(classifier, stream, bar):
             confidence, filled = probabilities.max(axis=1), block.areas > 0
             classes = np.where(confidence >= min_confidence, probabilities.argmax(axis=1), legend.nodata)
             np.add.at(areas, classes, block.areas[filled])
@@ -221,23 +217,20 @@ def _counts(valid: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.add.reduceat(np.add.reduceat(valid, columns, axis=1, dtype=np.int32), rows, axis=0)
 
 
-def _predicted(classifier: Classifier, blocks: Iterable[_Block]) -> Iterator[tuple[_Block, np.ndarray]]:
-    """Each block with its windows' probabilities. Batches run across blocks, so that all are full."""
-    check = ValueCheck(classifier.card)
+def _predicted(
+    classifier: Classifier, blocks: Iterable[_Block], bar: tqdm
+) -> Iterator[tuple[_Block, np.ndarray]]:
+    """Each block that has windows, with their probabilities. Batches run across blocks, so all are full."""
     waiting: collections.deque[_Block] = collections.deque()
-    windows: list[np.ndarray] = []
-    known = np.empty((0, len(classifier.class_names)), np.float32)
-    for block in itertools.chain(blocks, [None]):
-        if block and not block.windows:
-            yield block, known[:0]
-        elif block:
-            waiting.append(block)
-            windows += block.windows
-        if ready := len(windows) - (len(windows) % classifier.batch_size if block else 0):
-            batch, windows = np.stack(windows[:ready]), windows[ready:]
-            check.add(batch)
-            known = np.concatenate([known, classifier.predict_prepared(batch)])
-        while waiting and (count := len(waiting[0].windows)) <= len(known):
-            yield waiting.popleft(), known[:count]
-            known = known[count:]
-    check.warn()
+
+    def windows() -> Iterator[np.ndarray]:
+        for block in blocks:
+            bar.update(block.areas.size)
+            if block.windows:
+                waiting.append(block)
+                yield from block.windows
+
+    rows = (row for _, row in classifier.stream(lambda window: window, windows()))
+    for first in rows:
+        block = waiting.popleft()
+        yield block, np.stack([first, *itertools.islice(rows, len(block.windows) - 1)])

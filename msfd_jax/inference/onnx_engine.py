@@ -1,6 +1,7 @@
 """Running an exported file in ONNX Runtime, and the metadata that such a file carries."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ INPUT, OUTPUT = "pixels", "probabilities"
 # Whole hashes would outweigh a small model. With 48 bits, two sets of 100,000 images share one by chance
 # once in 28,000 times.
 _HASH_DIGITS = 12
+_BATCH = 4
 
 
 def metadata(card: ModelCard, cost: dict[str, int], training_hashes: Iterable[str]) -> dict[str, str]:
@@ -29,18 +31,23 @@ def metadata(card: ModelCard, cost: dict[str, int], training_hashes: Iterable[st
     return {key: json.dumps(value, separators=(",", ":")) for key, value in content.items()}
 
 
+def _session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # Idle threads that spin would take the cores from those that decode images.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 class OnnxEngine:
     def __init__(self, path: Path, threads: int = 0) -> None:
         """`threads` of 0 uses every core."""
         if not path.is_file():
             raise InputError(f"{path} does not exist. Make it with msfd export.")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # failures arrive as exceptions
-        # Idle threads that spin would take the cores from those that decode images.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._model = path.read_bytes()
         with refusing_damage(path):
-            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            self._session = _session(self._model, threads)
             stored = self._session.get_modelmeta().custom_metadata_map
             if "format_version" not in stored:
                 raise InputError(f"{path} has no model card in its metadata. Make it with msfd export.")
@@ -52,10 +59,16 @@ class OnnxEngine:
             self._hashes = frozenset(json.loads(stored["training_hashes"]))
             self._cost = {key: int(count) for key, count in json.loads(stored["cost"]).items()}
         batch = self._session.get_inputs()[0].shape[0]
-        self.batch_sizes: Sequence[int] = (batch,) if isinstance(batch, int) else range(1, 9)
+        self.batch_sizes: Sequence[int] = (batch,) if isinstance(batch, int) else range(1, _BATCH + 1)
+
+    @functools.cached_property
+    def _serial_session(self) -> onnxruntime.InferenceSession:
+        return _session(self._model, 1)
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
-        return self._session.run([OUTPUT], {INPUT: pixels})[0]
+        # Full batches come many at a time, and are fastest on a core each. A few images use every core.
+        many = len(self.batch_sizes) > 1 and len(pixels) == _BATCH
+        return (self._serial_session if many else self._session).run([OUTPUT], {INPUT: pixels})[0]
 
     def trained_on(self, hashes: Sequence[str]) -> np.ndarray:
         return np.array([pixel_hash[:_HASH_DIGITS] in self._hashes for pixel_hash in hashes], bool)

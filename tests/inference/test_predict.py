@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from msfd_jax import Classifier, InputError
-from msfd_jax.inference.batches import prefetched
+from msfd_jax.inference.batches import batched, prefetched
 
 
 def rows(text):
@@ -75,11 +75,11 @@ def test_an_endless_stream_is_read_only_a_little_ahead(classifier):
     counter = itertools.count()
     stream = classifier.predict_each(np.zeros((32, 32, 3), np.uint8) for _ in counter)
     assert len(list(itertools.islice(stream, 100))) == 100
-    assert next(counter) <= 100 + 18 * classifier.batch_size
+    assert next(counter) <= 100 + 19 * classifier.batch_size
 
 
 def test_prefetching_keeps_the_order():
-    assert list(prefetched(abs, range(0, -7, -1), 3)) == [[0, 1, 2], [3, 4, 5], [6]]
+    assert list(prefetched(sum, batched(range(7), 3))) == [3, 12, 6]
 
 
 def test_the_command_labels_folders_and_keeps_names_as_text(run, exported, msfd, tmp_path):
