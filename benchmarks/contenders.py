@@ -17,9 +17,9 @@ import numpy as np
 from msfd_jax.config import make_config
 from msfd_jax.data.dataset import load_dataset
 
-TURN_SECONDS = 1.5
-Work = Callable[[], int]
-"""Does some steps, waits for them, and returns how many images they took."""
+TURN_SECONDS, MOST_STEPS = 2.5, 16
+Work = Callable[[int], int]
+"""Does at most so many steps, waits for them, and returns how many images they took."""
 
 
 class Case(NamedTuple):
@@ -59,17 +59,16 @@ def ours(case: Case, precision: str = "auto", tuned: bool = True) -> Work:
     pixels = inputs.from_pixels(config, dataset)
     if case.work == "inference":
         some, placed = dataset.train.select(range(4 * case.batch)), jax.device_put(variables["student"])
-        return lambda: len(compute_logits(networks["student"], placed, some, pixels.scale, mesh))
+        return lambda _: len(compute_logits(networks["student"], placed, some, pixels.scale, mesh))
 
-    if not tuned:  # Plain convolutions are slow enough that one step makes a turn.
-        stepper.CPU_STEPS = 1
     # Repeated, so that an epoch of the largest batch is as long as a user's.
     pixels = pixels._replace(
         train=dataset.train.select(np.resize(range(len(dataset.train)), 80 * case.batch))
     )
     recipe = make_recipe(config, networks, method.phases[0], pixels.view, 10_000)
     steps = stepper.Stepper(config, pixels, mesh, recipe, (0,), stepper.initial_state(recipe, variables), {})
-    return lambda: case.batch * len(steps.advance()["loss"])
+    # Plain convolutions are slow enough that one step makes a turn.
+    return lambda most: case.batch * len(steps.advance(most if tuned else 1)["loss"])
 
 
 def pytorch(case: Case, bfloat16: bool, compiled: bool = False) -> Work:
@@ -104,8 +103,8 @@ def pytorch(case: Case, bfloat16: bool, compiled: bool = False) -> Work:
 
     objective = torch.compile(forward) if compiled else forward
 
-    def work() -> int:
-        steps = 16 if device == "cuda" else 1
+    def work(most: int) -> int:
+        steps = most if device == "cuda" else 1
         for _ in range(steps):
             images = ((pixels.flip(2) - 128.0) / 50).permute(0, 3, 1, 2)
             with torch.inference_mode(case.work == "inference"):
@@ -131,10 +130,10 @@ def command_speed(case: Case) -> float:
 
 
 def speed(work: Work) -> float:
-    work()  # A virtual machine's host takes back memory that lies idle between turns.
+    work(1)  # A virtual machine's host takes back memory that lies idle between turns.
     started, images = time.perf_counter(), 0
     while time.perf_counter() < started + TURN_SECONDS:
-        images += work()
+        images += work(MOST_STEPS)
     return images / (time.perf_counter() - started)
 
 
@@ -152,7 +151,7 @@ BUILDERS: dict[str, Callable[[Case], Work]] = {
 def main() -> None:
     name, case, started = sys.argv[1], Case(*json.loads(sys.argv[2])), time.perf_counter()
     if name != "command":
-        (work := BUILDERS[name](case))()
+        (work := BUILDERS[name](case))(1)
     print(time.perf_counter() - started, flush=True)
     for _ in sys.stdin:
         print(command_speed(case) if name == "command" else speed(work), flush=True)

@@ -80,9 +80,9 @@ class Stepper:
             devices.distribute(indices, targets, devices.sharding(self._mesh, None, "data")),
         )
 
-    def advance(self) -> dict[str, np.ndarray]:
-        """Runs the next steps, and returns each metric's value at each of them."""
-        count = min(self._most, self.epoch_steps - self.step % self.epoch_steps)
+    def advance(self, limit: int = ACCELERATOR_STEPS) -> dict[str, np.ndarray]:
+        """Runs the next steps, at most `limit`, and returns each metric's value at each of them."""
+        count = min(limit, self._most, self.epoch_steps - self.step % self.epoch_steps)
         self.state, metrics = self._run(self.state, self._frozen, self._batches, self._key, np.int32(count))
         self.step += count
         self._batches = self._read()
