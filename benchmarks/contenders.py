@@ -3,6 +3,7 @@
 It prepares, prints its seconds of compiling, and then answers each line of input with its images a second.
 """
 
+import functools
 import json
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def ours(case: Case, precision: str = "auto", tuned: bool = True) -> Work:
     from msfd_jax.training import devices, inputs, stepper
     from msfd_jax.training.methods import build_method
     from msfd_jax.training.scoring import compute_logits
-    from msfd_jax.training.step import make_recipe
+    from msfd_jax.training.step import Batch, make_recipe, train_step
 
     config = make_config(case.settings(), {"train.precision": devices.choose_precision(precision)})
     dataset, method, mesh = load_dataset(**config.data), build_method(config), devices.make_mesh(case.batch)
@@ -66,9 +67,22 @@ def ours(case: Case, precision: str = "auto", tuned: bool = True) -> Work:
         train=dataset.train.select(np.resize(range(len(dataset.train)), 80 * case.batch))
     )
     recipe = make_recipe(config, networks, method.phases[0], pixels.view, 10_000)
-    steps = stepper.Stepper(config, pixels, mesh, recipe, (0,), stepper.initial_state(recipe, variables), {})
-    # Plain convolutions are slow enough that one step makes a turn.
-    return lambda most: case.batch * len(steps.advance(most if tuned else 1)["loss"])
+    state = stepper.initial_state(recipe, variables)
+    if tuned:
+        steps = stepper.Stepper(config, pixels, mesh, recipe, (0,), state, {})
+        return lambda most: case.batch * len(steps.advance(most)["loss"])
+
+    # One step a call, as in a usual Flax program. In a loop, a CPU's plain gradients are slower still.
+    step = jax.jit(functools.partial(train_step, recipe), donate_argnums=0)
+    targets = np.eye(pixels.classes, dtype=np.float32)[pixels.train.labels[: case.batch]]
+    batch = Batch(pixels.train.pixels(np.arange(case.batch)), targets)
+
+    def work(_: int) -> int:
+        nonlocal state
+        state, _ = jax.block_until_ready(step(state, {}, batch, jax.random.key(0)))
+        return case.batch
+
+    return work
 
 
 def pytorch(case: Case, bfloat16: bool, compiled: bool = False) -> Work:

@@ -10,7 +10,6 @@ import contextlib
 import copy
 import functools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -31,7 +30,7 @@ from msfd_jax.inference.model_folder import ModelCard, find_model, load_model, r
 from msfd_jax.inference.onnx_engine import OnnxEngine
 from msfd_jax.inference.predict import predict_files
 
-ROUNDS, BATCH_SIZES = 3, (4, 16, 32)
+ROUNDS, BATCH_SIZES = 7, (4, 16, 32)
 BASELINE = "PyTorch float32, channels_last"
 
 Job = tuple[Callable[[], object], int]  # a call, and the images that it classifies
@@ -47,10 +46,14 @@ def rate(job: Job, seconds: float) -> float:
     return calls * images / (time.perf_counter() - began)
 
 
-def race(jobs: Mapping[str, Job], seconds: float) -> dict[str, float]:
-    """Median rates. The jobs take turns, so that a busy moment does not fall on one alone."""
-    rounds = [{name: rate(job, seconds) for name, job in jobs.items()} for _ in range(ROUNDS)]
-    return {name: statistics.median(rates[name] for rates in rounds) for name in jobs}
+def race(jobs: Mapping[str, Job], seconds: float, rounds: int = ROUNDS) -> dict[str, np.ndarray]:
+    """Each round's rates. The jobs take turns, so that a busy moment does not fall on one alone."""
+    rates = [[rate(job, seconds) for job in jobs.values()] for _ in range(rounds)]
+    return dict(zip(jobs, np.transpose(rates), strict=True))
+
+
+def spread(values: np.ndarray, form: str) -> str:
+    return f"{np.median(values):{form}} ({values.min():{form}}–{values.max():{form}})"
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -79,7 +82,7 @@ def student_row(run: Path, forms: Sequence[Path]) -> list[str]:
         batches = np.array_split(np.arange(len(labels)), len(labels) // 64 + 1)
         answers = np.concatenate([classifier.predict_prepared(examples.pixels(batch)) for batch in batches])
         sizes.append(f"{path.stat().st_size / 1e6:.1f}")
-        latencies.append(f"{1000 / race({'': (one, 1)}, 0.3)['']:.1f}")
+        latencies.append(f"{1000 / np.median(race({'': (one, 1)}, 0.2)['']):.1f}")
         accuracies.append(f"{100 * np.mean(answers.argmax(axis=1) == labels):.2f}")
     cost = engine.cost()
     return [
@@ -130,8 +133,8 @@ def compare_speed(ours: Mapping[str, Path], pixels: np.ndarray, scratch: Path) -
     for name, classifier in classifiers.items():
         jobs[name] = functools.partial(classifier.predict_prepared, pixels), len(pixels)
         classifier.predict_prepared(pixels)
-    rates = race(jobs, 1.5)
-    rows = [[name, f"{speed:.0f}", f"{speed / rates[BASELINE]:.2f}"] for name, speed in rates.items()]
+    rates = race(jobs, 1)
+    rows = [[name, f"{np.median(x):.0f}", spread(x / rates[BASELINE], ".2f")] for name, x in rates.items()]
     print_table(["Model", "Images a second", "Against PyTorch float32"], rows)
 
 
@@ -150,9 +153,10 @@ def command_row(name: str, model: Path, pixels: np.ndarray, photos: Sequence[Pat
         model,
         photos[0],
     ]
-    whole = race({"": (functools.partial(subprocess.run, command, check=True, capture_output=True), 1)}, 0)
-    share = rates["predict"] / rates["bare"]
-    return [name, f"{rates['bare']:.0f}", f"{rates['predict']:.0f}", f"{share:.0%}", f"{1 / whole['']:.2f}"]
+    once = functools.partial(subprocess.run, command, check=True, capture_output=True)
+    seconds = 1 / np.median(race({"": (once, 1)}, 0, 3)[""])
+    share = spread(rates["predict"] / rates["bare"], ".0%")
+    return [name, *(f"{np.median(x):.0f}" for x in rates.values()), share, f"{seconds:.2f}"]
 
 
 def main() -> None:

@@ -44,14 +44,14 @@ ENVIRONMENTS = {
 
 def product_peak(dtype: str) -> float:
     """The best rate of a large matrix product, in operations a second."""
-    size = 2048 if devices.on_cpu() else 8192
-    left, right = jnp.ones((2, size, size), dtype)
-    product, seconds = jax.jit(lambda x, y: jnp.matmul(x, y, preferred_element_type="float32")), []
-    for _ in range(20):
-        started = time.perf_counter()
-        product(left, right).block_until_ready()
-        seconds.append(time.perf_counter() - started)
-    return 2 * size**3 / min(seconds)
+    product, rates = jax.jit(lambda x, y: jnp.matmul(x, y, preferred_element_type="float32")), []
+    for size in (768, 1024, 1536, 2048) if devices.on_cpu() else (8192,):
+        left, right = jnp.ones((2, size, size), dtype)
+        for _ in range(30):
+            started = time.perf_counter()
+            product(left, right).block_until_ready()
+            rates.append(2 * size**3 / (time.perf_counter() - started))
+    return max(rates)
 
 
 def operations(case: Case) -> int:

@@ -35,8 +35,10 @@ def balanced_sample(labels: np.ndarray, count: int) -> np.ndarray:
 
 
 def _colour(image: np.ndarray) -> np.ndarray:
-    bands = np.ma.masked_invalid(image[::2, ::2].transpose(2, 0, 1).astype(np.float64, order="C"))
-    return np.concatenate([bands.mean((1, 2)).filled(np.nan), bands.std((1, 2)).filled(np.nan)])
+    bands = image[::2, ::2].transpose(2, 0, 1).astype(np.float64, order="C")
+    if image.dtype.kind == "f":  # Masks are slow, and integers need none.
+        bands = np.ma.masked_invalid(bands)
+    return np.concatenate([np.ma.filled(x, np.nan) for x in (bands.mean((1, 2)), bands.std((1, 2)))])
 
 
 class ValueCheck:
