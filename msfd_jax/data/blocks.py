@@ -80,9 +80,9 @@ def _clusters(outlines: np.ndarray, groups: np.ndarray) -> np.ndarray | None:
     # On a grid of cells as large as the largest chip, chips in contact lie in neighbouring cells.
     side = np.ptp(outlines[touching], axis=1).max(0) * (1 + 2 * _TOLERANCE)
     cells = (outlines[touching].mean(1) // side).astype(int).tolist()
-    occupant = {(x, y): chip for chip, (x, y) in zip(touching, cells, strict=True)}
+    occupant = {(x, y): chip for chip, (x, y) in zip(touching.tolist(), cells, strict=True)}
     links = list(enumerate(groups))
-    for chip, (x, y) in zip(touching, cells, strict=True):
+    for chip, (x, y) in zip(touching.tolist(), cells, strict=True):
         around = ((x, y), (x + 1, y - 1), (x + 1, y), (x + 1, y + 1), (x, y + 1))
         links += [(chip, occupant[cell]) for cell in around if cell in occupant]
     graph = coo_array((np.ones(len(links)), np.transpose(links)), shape=(len(groups),) * 2)

@@ -72,7 +72,7 @@ def confusion(counts: np.ndarray, class_names: Sequence[str]) -> Figure:
     if len(counts) <= 60:
         axes.set_xticks(range(len(counts)), class_names, rotation=90)
         axes.set_yticks(range(len(counts)), class_names)
-        for label, prediction in np.argwhere(counts):
+        for label, prediction in np.argwhere(counts).tolist():
             colour = "white" if shares[label, prediction] > 0.35 else "black"
             axes.text(
                 prediction, label, counts[label, prediction], color=colour, size=8, ha="center", va="center"
