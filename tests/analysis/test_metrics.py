@@ -34,7 +34,9 @@ def test_scores_equal_scikit_learns(pairs):
             [[result["per_class"][n][k] for n in NAMES] for k in ("precision", "recall", "f1", "count")],
             float,
         ),
-        reference.precision_recall_fscore_support(labels, predictions, labels=range(5), zero_division=np.nan),
+        reference.precision_recall_fscore_support(
+            labels, predictions, labels=range(5), average=None, zero_division=np.nan
+        ),
     )
     np.testing.assert_array_equal(
         [[result["confusion"][label].get(prediction, 0) for prediction in NAMES] for label in NAMES],

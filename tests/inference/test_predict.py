@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -112,7 +111,13 @@ def test_no_input_is_overwritten(run, exported, msfd, tmp_path):
 
 
 def test_a_failure_midway_leaves_the_old_table(run, exported, msfd, tmp_path, monkeypatch):
-    answers = Mock(side_effect=[np.ones((8, 3)), MemoryError])
+    calls = itertools.count()
+
+    def answers(_, pixels):
+        if next(calls) >= 20:
+            raise MemoryError
+        return np.ones((len(pixels), 3))
+
     monkeypatch.setattr(Classifier, "predict_prepared", answers)
     (output := tmp_path / "a.csv").write_text("old")
     status, _, err = msfd("predict", exported, run.source, "--output", output)
