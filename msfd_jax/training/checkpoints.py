@@ -6,6 +6,7 @@ import json
 import logging
 import shutil
 import sys
+import threading
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 # The one before the newest is there in case the newest is damaged.
 KEPT = 2
+# Seconds, for a writer that outlives a failed save. It may be waiting for a host that has gone.
+LONGEST_WAIT = 30
 
 
 @dataclasses.dataclass
@@ -129,15 +132,29 @@ class Checkpoints:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Orbax logs tracebacks for the errors that it goes on to raise."""
-    logger = logging.getLogger("absl")
+    """Leaves the error that Orbax raises as the only report of a failure.
+
+    Orbax raises at the first read or write that fails, and abandons the others. They would each print a
+    traceback, before or after the error arrives here: from Orbax's threads, from asyncio when it collects
+    their tasks, and from TensorStore's threads when they find their event loop closed.
+    """
+
+    def is_other_news(record: logging.LogRecord) -> bool:
+        return "exception was never retrieved" not in str(record.msg)
+
+    logger, hook, threads = logging.getLogger("absl"), sys.unraisablehook, set(threading.enumerate())
     disabled, logger.disabled = logger.disabled, True
+    logging.getLogger("asyncio").addFilter(is_other_news)
+    sys.unraisablehook = lambda e: None if str(e.exc_value) == "Event loop is closed" else hook(e)
     try:
         yield
+        # After a failure these two stay, because what they hide cannot be waited for.
+        logging.getLogger("asyncio").removeFilter(is_other_news)
+        sys.unraisablehook = hook
     except Exception:
-        # Its other reads or writes end later, and each would print that the event loop has closed.
-        hook = sys.unraisablehook
-        sys.unraisablehook = lambda e: None if str(e.exc_value) == "Event loop is closed" else hook(e)
+        for thread in set(threading.enumerate()) - threads:
+            if type(thread).__module__.startswith("orbax"):
+                threading.Thread.join(thread, LONGEST_WAIT)  # Their own `join` raises their error again.
         raise
     finally:
         logger.disabled = disabled
