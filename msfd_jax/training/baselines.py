@@ -30,10 +30,12 @@ def score_baselines(session: Session, scored: Examples) -> dict[str, np.ndarray]
     def forest(share: float) -> RandomForestClassifier:
         return RandomForestClassifier(TREES, max_samples=share, n_jobs=-1, random_state=session.config.seed)
 
-    probe = make_pipeline(StandardScaler(), LogisticRegression(C=1 / views, max_iter=1000))
+    # An image's views together weigh as one example, so their number leaves the penalty's strength as it is.
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    probe.fit(*known, logisticregression__sample_weight=np.full(len(known[1]), 1 / views))
     on_pixels = forest(1.0).fit(pixels(dataset.train), dataset.train.labels)
     return {
-        "linear_probe": probe.fit(*known).predict_proba(unknown),
+        "linear_probe": probe.predict_proba(unknown),
         "forest_on_features": forest(1 / views).fit(*known).predict_proba(unknown),
         "forest_on_pixels": on_pixels.predict_proba(pixels(scored)),
     }
