@@ -37,6 +37,7 @@ class Case(NamedTuple):
             "data.source": "demo",
             "data.image_size": self.size,
             "train.batch_size": self.batch,
+            "train.epochs": 100,
         }
 
 
@@ -66,7 +67,7 @@ def ours(case: Case, precision: str = "auto", tuned: bool = True) -> Work:
     pixels = pixels._replace(
         train=dataset.train.select(np.resize(range(len(dataset.train)), 80 * case.batch))
     )
-    recipe = make_recipe(config, networks, method.phases[0], pixels.view, 10_000)
+    recipe = make_recipe(config, networks, method.phases[0], pixels)
     state = stepper.initial_state(recipe, variables)
     if tuned:
         steps = stepper.Stepper(config, pixels, mesh, recipe, (0,), state, {})

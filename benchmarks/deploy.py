@@ -23,7 +23,8 @@ import timm
 import torch
 from PIL import Image
 
-from msfd_jax.data.dataset import Examples, load_examples
+from msfd_jax.data.dataset import load_examples
+from msfd_jax.data.examples import Examples
 from msfd_jax.inference.classifier import Classifier
 from msfd_jax.inference.export import export
 from msfd_jax.inference.model_folder import ModelCard, find_model, load_model, run_config

@@ -3,7 +3,7 @@
     python benchmarks/train.py [--cases joint:200:32 ...] [--contenders ours usual ...] [--rounds 3]
 
 A case is WORK:PIXELS:BATCH, and WORK is joint, student, mobilenet or inference. The contenders take turns,
-and each round gives one ratio to `usual`. docs/benchmarks.md describes them.
+and each round gives one ratio to `usual`, or on a GPU to `mixed`. docs/benchmarks.md describes them.
 """
 
 import argparse
@@ -33,6 +33,7 @@ CPU_CASES = (
     *(f"joint:{size}:32" for size in (64, 128, 200, 256)),
     *("joint:128:8", "joint:64:128", "student:200:32", "mobilenet:200:32", "inference:200:32"),
 )
+REFERENCE = "usual" if devices.on_cpu() else "mixed"
 GPU_CASES = ("joint:200:32", "joint:200:256")
 # A heap that is never returned spares PyTorch its page faults.
 HEAP = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
@@ -65,7 +66,7 @@ def race(case: Case, names: Sequence[str], rounds: int, peaks: dict[str, float])
     children, starts, speeds, memory = {}, {}, {name: [] for name in names}, {}
     with contextlib.ExitStack() as stack:
         for name in names:
-            child = children[name] = stack.enter_context(
+            children[name] = stack.enter_context(
                 subprocess.Popen(
                     [sys.executable, Path(__file__).with_name("contenders.py"), name, json.dumps(case)],
                     stdin=subprocess.PIPE,
@@ -74,7 +75,12 @@ def race(case: Case, names: Sequence[str], rounds: int, peaks: dict[str, float])
                     text=True,
                 )
             )
-            starts[name] = float(child.stdout.readline() or sys.exit(f"{name} failed."))
+            # Beside a GPU there are cores enough for all to compile at once.
+            for waiting in [each for each in children if each not in starts]:
+                if devices.on_cpu() or name == names[-1]:
+                    starts[waiting] = float(
+                        children[waiting].stdout.readline() or sys.exit(f"{waiting} failed.")
+                    )
         for _ in range(rounds):
             for name, child in children.items():
                 print(file=child.stdin, flush=True)
@@ -85,7 +91,7 @@ def race(case: Case, names: Sequence[str], rounds: int, peaks: dict[str, float])
             memory[name] = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     for name in names:
-        ratios = [ours / usual for ours, usual in zip(speeds[name], speeds["usual"], strict=True)]
+        ratios = [ours / usual for ours, usual in zip(speeds[name], speeds[REFERENCE], strict=True)]
         speed = statistics.median(speeds[name])
         automatic = name in ("ours", "command") and case.work != "inference"
         precision = devices.choose_precision("auto") if automatic else "float32"
@@ -104,7 +110,7 @@ def race(case: Case, names: Sequence[str], rounds: int, peaks: dict[str, float])
 
 def main() -> None:
     cpu = devices.on_cpu()
-    usual = ("ours", "ours_float32", "usual", "mixed") if cpu else ("ours", "usual", "mixed", "compiled")
+    usual = ("ours", "ours_float32", "usual", "mixed") if cpu else ("ours", "mixed", "compiled")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cases", nargs="+", default=CPU_CASES if cpu else GPU_CASES)
     parser.add_argument("--contenders", nargs="+", choices=[*BUILDERS, "command"], default=usual)
@@ -113,11 +119,11 @@ def main() -> None:
     peaks = {dtype: product_peak(dtype) for dtype in ("float32", "bfloat16")}
     rates = ", ".join(f"{peak / 1e9:,.0f} GFLOP/s in {dtype}" for dtype, peak in peaks.items())
     print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, jax {jax.__version__}: {rates}.\n")
-    print("| Case | Contender | Images/s | Against usual | Of peak | Host memory, GB | Start, s |")
+    print(f"| Case | Contender | Images/s | Against {REFERENCE} | Of peak | Host memory, GB | Start, s |")
     print("|---" * 7 + "|")
     for text in args.cases:
         work, size, batch = text.split(":")
-        names = list(dict.fromkeys([*args.contenders, "usual"]))
+        names = list(dict.fromkeys([*args.contenders, REFERENCE]))
         race(Case(work, int(size), int(batch)), names, args.rounds, peaks)
 
 

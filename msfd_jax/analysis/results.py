@@ -12,7 +12,7 @@ from msfd_jax.analysis.metrics import score
 from msfd_jax.analysis.report import compare, render
 
 if TYPE_CHECKING:
-    from msfd_jax.data.dataset import Examples
+    from msfd_jax.data.examples import Examples
     from msfd_jax.data.preprocessing import Preprocessing
 
 

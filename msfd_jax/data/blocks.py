@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,13 @@ _PROBES = 8
 _TOLERANCE = 0.002  # of a chip's side: less than a pixel, more than rounding
 
 
-def read_outlines(source: Source, divisible: np.ndarray) -> np.ndarray | None:
-    """The corners of each chip that is still to be split, NaN for the rest. None if they have no place."""
+def read_outlines(source: Source, wanted: np.ndarray) -> np.ndarray | None:
+    """The corners of each wanted chip, NaN for the rest. None if they have no place."""
 
     def fill(item: Item, record: np.ndarray) -> None:
         record["corners"] = _corners(source, item)
 
-    chosen = divisible & [item.file.lower().endswith((".tif", ".tiff")) for item in source.items]
+    chosen = wanted & [item.file.lower().endswith((".tif", ".tiff")) for item in source.items]
     tiffs = list(itertools.compress(source.items, chosen))
     if not any(np.isfinite(_corners(source, item)).all() for item in tiffs[:: len(tiffs) // _PROBES + 1]):
         return None
@@ -33,20 +34,30 @@ def read_outlines(source: Source, divisible: np.ndarray) -> np.ndarray | None:
 
 def _corners(source: Source, item: Item) -> np.ndarray:
     """Longitudes and latitudes, from the header alone."""
-    from rasterio import warp
-
     from msfd_jax.data.ground import georeference
 
     # Decoding names the files that are damaged.
     with contextlib.suppress(Exception), open_raster(source.read(item)) as chip:
         if place := georeference(chip):
-            crs, transform = place
-            x, y = transform @ (np.array([0, 1, 1, 0]) * chip.width, np.array([0, 0, 1, 1]) * chip.height)
-            if crs.is_geographic or crs.is_projected:
-                x, y = warp.transform(crs, "EPSG:4326", x, y)
-                x = np.unwrap(x, period=360)
-            return np.column_stack([x, y])
+            return outline_boxes(*place, np.array([[0, 0, chip.width, chip.height]]))[0]
     return np.full((4, 2), np.nan)
+
+
+def outline_boxes(system: Any, transform: Any, boxes: np.ndarray) -> np.ndarray:
+    """The corners of boxes of a raster's pixels, as (N, 4, 2). On the globe, in degrees."""
+    from rasterio import CRS, warp
+
+    crs = CRS.from_user_input(system)
+    x, y = transform @ (boxes[:, [0, 2, 2, 0]].ravel(), boxes[:, [1, 1, 3, 3]].ravel())
+    if crs.is_geographic or crs.is_projected:
+        x, y = warp.transform(crs, "EPSG:4326", x, y)
+        x = np.unwrap(np.reshape(x, (-1, 4)), period=360)
+    return np.stack([np.reshape(x, (-1, 4)), np.reshape(y, (-1, 4))], axis=-1)
+
+
+def overlapping(outlines: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The indices of the outlines that share ground with any of the others."""
+    return _meeting(_shapes(outlines, -_TOLERANCE), _shapes(others, -_TOLERANCE))
 
 
 def _shapes(outlines: np.ndarray, margin: float) -> np.ndarray:
@@ -126,11 +137,11 @@ def spatial_units(source: Source, outlines: np.ndarray, groups: np.ndarray) -> n
 
 def leave_out_overlaps(source: Source, outlines: np.ndarray, splits: np.ndarray, made: Sequence[str]) -> None:
     """Drops chips that share ground with a held-out chip across the edge of a block."""
-    shapes, dropped = _shapes(outlines, -_TOLERANCE), []
+    dropped = []
     for held in made:
         others = np.flatnonzero(np.isin(splits, ["train", "val"]) & (splits != held))
-        overlapping = others[_meeting(shapes[others], shapes[splits == held])]
-        splits[overlapping] = ""
-        dropped += [source.items[index].path for index in overlapping]
+        leaving = others[overlapping(outlines[others], outlines[splits == held])]
+        splits[leaving] = ""
+        dropped += [source.items[index].path for index in leaving]
     if dropped:
         source.note("Overlaps left out", f"{len(dropped):,} overlap a held-out chip: {list_names(dropped)}")

@@ -8,39 +8,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msfd_jax.data import survey
-from msfd_jax.data.cache import Records, cached_records
-from msfd_jax.data.images import decode, pixel_hash
+from msfd_jax.data import blocks, survey
+from msfd_jax.data.examples import Examples, decode_examples
 from msfd_jax.data.preprocessing import Footprint, Preprocessing
-from msfd_jax.data.sources import Item, Source, open_source
-from msfd_jax.data.splits import SPLITS, apply_splits_file, make_splits, separate_copies
+from msfd_jax.data.sources import Source, open_source
+from msfd_jax.data.splits import (
+    SPLITS,
+    apply_splits_file,
+    hold_out,
+    make_splits,
+    number_groups,
+    separate_copies,
+)
 from msfd_jax.errors import InputError
 
 log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Examples:
-    """Labelled images, sorted by path, whose pixels stay on disk until they are asked for."""
-
-    paths: tuple[str, ...]
-    labels: np.ndarray
-    hashes: tuple[str, ...]  # of the source pixels, before bands are picked and resized
-    _records: Records
-    _rows: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def pixels(self, indices: np.ndarray | Sequence[int]) -> np.ndarray:
-        """A copy of some images, prepared but not scaled, as (N, size, size, bands)."""
-        return self._records.pixels(self._rows[np.asarray(indices, np.intp)])
-
-    def select(self, indices: np.ndarray | Sequence[int]) -> "Examples":
-        """Some of the examples."""
-        chosen = np.asarray(indices, np.intp)
-        paths, hashes = (tuple(column[index] for index in chosen) for column in (self.paths, self.hashes))
-        return Examples(paths, self.labels[chosen], hashes, self._records, self._rows[chosen])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +35,7 @@ class Dataset:
     train: Examples
     val: Examples
     test: Examples
+    unlabeled: tuple[Examples, ...]  # whose labels mean nothing
     assignments: tuple[tuple[str, str], ...]  # (path, split), valid as a splits file
     fingerprint: str  # of pixels, labels and splits, wherever the files are
     summary: tuple[tuple[str, str], ...]  # (heading, text)
@@ -69,11 +52,13 @@ def load_dataset(
     bands: Sequence[int] = (),
     ground_size: float = 0.0,
     scaling: str = "standard",
+    labeled_share: float = 1.0,
+    unlabeled: str = "",
     read_test: bool = True,
 ) -> Dataset:
     """Lists, splits and decodes a source. The keywords are those of `config.data`; see docs/data.md.
 
-    With `read_test=False`, no test image is decoded and `test` is empty.
+    With `read_test=False`, `test` is empty, and its images are decoded only to keep them out of `unlabeled`.
     """
     if scaling not in survey.SCALINGS:
         raise InputError(f"data.scaling is {scaling!r}. Choose {' or '.join(survey.SCALINGS)}.")
@@ -89,8 +74,8 @@ def load_dataset(
         assigned, free, kind = make_splits(found, split_seed, train_share, validation)
         sample = survey.choose_sample(items, assigned)
         unscaled, footprints = survey.inspect(found, sample, image_size, bands)
-        read = np.flatnonzero(np.isin(assigned, SPLITS if read_test else SPLITS[:2]))
-        examples = _decode(found, [items[index] for index in read], class_names, unscaled)
+        read = np.flatnonzero(np.isin(assigned, SPLITS if read_test or unlabeled else SPLITS[:2]))
+        examples = decode_examples(found, [items[index] for index in read], class_names, unscaled)
 
         hashes = [""] * len(items)
         for index, digest in zip(read, examples.hashes, strict=True):
@@ -102,19 +87,37 @@ def load_dataset(
             settled, footprints = survey.inspect(found, resample, image_size, bands)
             if settled != unscaled:
                 unscaled = settled
-                examples = _decode(found, [items[index] for index in read], class_names, unscaled)
+                examples = decode_examples(found, [items[index] for index in read], class_names, unscaled)
+        outlines = blocks.read_outlines(found, np.isin(assigned, SPLITS[1:])) if unlabeled else None
 
     train, val, test = (examples.select(np.flatnonzero(assigned[read] == split)) for split in SPLITS)
     if read_test and train_share < 1 and not len(test):
         raise InputError(f"{source} has too few images or groups to keep any for testing. Add more.")
     facts = examples._records.facts
-    preprocessing = survey.fit_scaling(unscaled, facts["figures"][train._rows], scaling)
+    preprocessing = survey.fit_scaling(unscaled, train.facts("figures"), scaling)
     footprint = survey.typical_footprint(found, footprints, ground_size)
     summary = [
         *survey.describe_classes(items, assigned, kind),
         *survey.describe_pixels(facts, preprocessing, footprint),
         *survey.describe_duplicates(found, hashes),
     ]
+    pool = []
+    if unlabeled:
+        from msfd_jax.data.unlabeled import Known, load_unlabeled
+
+        known = Known(preprocessing, footprint, set(train.hashes), {*val.hashes, *test.hashes}, outlines)
+        extra, text = load_unlabeled(str(unlabeled), known)
+        pool.append(extra)
+        summary.append(("Without labels", text))
+    if labeled_share < 1:
+        hold_out(items, number_groups(items), parts := assigned.copy(), "bare", 1 - labeled_share, split_seed)
+        bare = parts[assigned == "train"] == "bare"
+        pool.append(train.select(np.flatnonzero(bare)))
+        train = train.select(np.flatnonzero(~bare))
+        summary.append(
+            ("Labels hidden", f"those of {bare.sum():,} training images, which leaves {len(train):,}")
+        )
+    test = test if read_test else test.select([])
     for heading, text in summary:
         log.info("%s: %s", heading, text)
     return Dataset(
@@ -124,10 +127,11 @@ def load_dataset(
         train,
         val,
         test,
+        tuple(filter(len, pool)),
         assignments=tuple(
             (i.path, split) for i, split in zip(items, assigned.tolist(), strict=True) if split
         ),
-        fingerprint=_fingerprint(class_names, (train, val, test)),
+        fingerprint=_fingerprint(class_names, (train, val, test, *pool)),
         summary=(*summary, *found.notes),
     )
 
@@ -145,35 +149,11 @@ def load_examples(
         if not (items := [item for item in found.items if split in (None, item.split)]):
             raise InputError(f"{splits or source} has no {split} split. Give a splits file with one.")
         class_names = _class_names(found)
-        return _decode(found, items, class_names, preprocessing), class_names
+        return decode_examples(found, items, class_names, preprocessing), class_names
 
 
 def _class_names(source: Source) -> tuple[str, ...]:
     return tuple(sorted({item.label for item in source.items}))
-
-
-def _decode(
-    source: Source, items: Sequence[Item], class_names: Sequence[str], preprocessing: Preprocessing
-) -> Examples:
-    def fill(item: Item, record: np.ndarray) -> None:
-        image = decode(source.read(item), name := source.locate(item))
-        record["pixels"] = pixels = preprocessing.prepare(image, name)
-        record["figures"] = survey.measure(pixels)
-        record["hash"], record["shape"] = pixel_hash(image), image.shape[:2]
-
-    side, bands = preprocessing.image_size, preprocessing.bands
-    fields = [
-        ("pixels", preprocessing.dtype, (side, side, len(bands))),
-        ("figures", "f8", (5, len(bands))),
-        ("hash", "S32"),
-        ("shape", "i4", (2,)),
-    ]
-    settings = f"{bands} of {preprocessing.band_count}"
-    records = cached_records(source, items, np.dtype(fields, align=True), settings, fill, "Decoding")
-    numbers = {name: number for number, name in enumerate(class_names)}
-    labels = np.array([numbers[item.label] for item in items], np.int32)
-    hashes = tuple(digest.decode() for digest in records.facts["hash"])
-    return Examples(tuple(item.path for item in items), labels, hashes, records, np.arange(len(items)))
 
 
 def _fingerprint(class_names: Sequence[str], splits: Sequence[Examples]) -> str:

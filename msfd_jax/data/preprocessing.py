@@ -110,6 +110,13 @@ class Footprint:
     width: int
     ground_size: float | None  # metres per source pixel, if known
 
+    def sides(self, pixel_size: tuple[float, float]) -> tuple[float, float]:
+        """Its width and height in pixels of a given size on the ground; its own, if its size is unknown."""
+        scales = np.divide(self.ground_size or pixel_size, pixel_size)
+        # One resolution varies by about this much across a map projection, which is no reason to resample.
+        scales[abs(scales - 1) < 0.01] = 1
+        return float(scales[0] * self.width), float(scales[1] * self.height)
+
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """Undoes `dataclasses.asdict` and JSON."""

@@ -21,6 +21,7 @@ from msfd_jax.errors import InputError
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
 
+MIN_WINDOW = 8  # pixels
 _OPEN_FILES = 64
 _CACHE_BYTES = 256 * 2**20  # GDAL's default is a twentieth of the machine's memory
 

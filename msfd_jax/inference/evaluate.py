@@ -11,7 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from msfd_jax.analysis.results import write_results
-from msfd_jax.data.dataset import Examples, load_examples
+from msfd_jax.data.dataset import load_examples
+from msfd_jax.data.examples import Examples
 from msfd_jax.data.tables import list_names
 from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder

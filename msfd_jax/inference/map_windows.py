@@ -9,12 +9,11 @@ import numpy as np
 
 from msfd_jax.data import ground
 from msfd_jax.data.preprocessing import Footprint
-from msfd_jax.data.scene import Box, Scene, data_box, fill_gaps
+from msfd_jax.data.scene import MIN_WINDOW, Box, Scene, data_box, fill_gaps
 from msfd_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
-MIN_WINDOW = 8  # pixels
 MAX_CELLS = 2**28
 MAP_SIDE = 4096  # a map has the scene's own pixels up to this size
 _BLOCK_CELLS, _BLOCK_BYTES = 256, 8 * 2**20
@@ -56,10 +55,8 @@ def window_sides(scene: Scene, footprint: Footprint) -> tuple[float, float]:
             footprint.width, footprint.height, scene.pixel_size[0],
         )  # fmt: skip
         return footprint.width, footprint.height
-    scales = footprint.ground_size / np.array(scene.pixel_size)
-    # One resolution varies by about this much across a map projection, which is no reason to resample.
-    scales[abs(scales - 1) < 0.01] = 1
-    width, height = scales * (footprint.width, footprint.height)
+    width, height = footprint.sides(scene.pixel_size)
+    scales = np.array([width / footprint.width, height / footprint.height])
     contrast = f"{scene.name} has {max(scene.pixel_size):.3g} m pixels and the model's images had "
     if scales.min() < 1 and round(min(width, height)) < MIN_WINDOW:
         raise InputError(
@@ -68,7 +65,7 @@ def window_sides(scene: Scene, footprint: Footprint) -> tuple[float, float]:
         )
     if scales.min() < 0.5:
         log.warning("%s%.3g m. The lost detail will cost accuracy.", contrast, footprint.ground_size)
-    return float(width), float(height)
+    return width, height
 
 
 def lay_out(scene: Scene, sides: Sequence[float], overlap: float) -> tuple[Axis, Axis]:

@@ -12,7 +12,7 @@ import numpy as np
 from msfd_jax.inference.model_folder import ModelCard
 
 if TYPE_CHECKING:
-    from msfd_jax.data.dataset import Examples
+    from msfd_jax.data.examples import Examples
 
 log = logging.getLogger(__name__)
 

@@ -30,6 +30,8 @@ class ConvNorm(nn.Module):
     depthwise: bool = False
     tuned: bool = False
     train: bool = False
+    frozen: frozenset[str] = frozenset()
+    """The names of layers that do not train."""
 
     @nn.compact
     def __call__(self, x: Images) -> Images:
@@ -40,7 +42,7 @@ class ConvNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, channels)
         mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
         variance = self.variable("batch_stats", "variance", jnp.ones, channels)
-        if not self.train:
+        if not self.train or self.name in self.frozen:
             gain = scale * lax.rsqrt(variance.value + plain_ops.EPSILON)
             return ops.convolve(x, kernel * gain, self.stride) + (bias - mean.value * gain).astype(x.dtype)
         y, batch_mean, batch_variance = ops.convolve_and_normalize(x, kernel, self.stride, scale, bias)

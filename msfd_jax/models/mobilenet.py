@@ -26,10 +26,11 @@ class MobileNetV2(nn.Module):
 
     classes: int
     tuned: bool = False
+    frozen: frozenset[str] = frozenset()
 
     @nn.compact
     def __call__(self, x: Images, train: bool = False) -> Outputs:
-        layer = functools.partial(ConvNorm, tuned=self.tuned, train=train)
+        layer = functools.partial(ConvNorm, tuned=self.tuned, train=train, frozen=self.frozen)
         x = nn.relu6(layer(32, 3, 2, name="stem")(x))
         stages = []
         for group, (expansion, features, depth, first_stride) in enumerate(GROUPS, 1):

@@ -1,8 +1,10 @@
 """The architectures by name, and their starting variables."""
 
+import bisect
 import functools
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container
 from typing import Any
 
 import flax.linen as nn
@@ -10,7 +12,7 @@ import jax
 import numpy as np
 
 from msfd_jax.errors import InputError
-from msfd_jax.models.mobilenet import MobileNetV2
+from msfd_jax.models.mobilenet import STAGE_ENDS, MobileNetV2
 from msfd_jax.models.resnet import ResNet
 from msfd_jax.models.two_stage import PixelCnn, TwoStage
 
@@ -44,6 +46,21 @@ def build_network(name: str, classes: int, tuned: bool = False) -> nn.Module:
     if name not in ARCHITECTURES:
         raise InputError(f"There is no network named {name!r}. Choose from {', '.join(BACKBONES)}.")
     return ARCHITECTURES[name](classes=classes, tuned=tuned)
+
+
+def stage_of(layer: str) -> int:
+    """Where a backbone's layer lies: 0 for the stem, its stage from 1 to 4, or 5 for the classifier."""
+    if not (found := re.match(r"(stage|group)(\d)", layer)):
+        return {"stem": 0, "top": 4, "head": 5}[layer]
+    return int(found[2]) if found[1] == "stage" else 1 + bisect.bisect_left(STAGE_ENDS, int(found[2]))
+
+
+def select_layers(variables: Variables, layers: Container[str]) -> Variables:
+    return {part: {name: x for name, x in tree.items() if name in layers} for part, tree in variables.items()}
+
+
+def join_layers(variables: Variables, newer: Variables) -> Variables:
+    return {part: {**variables.get(part, {}), **tree} for part, tree in newer.items()}
 
 
 @functools.cache

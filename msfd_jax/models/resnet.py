@@ -18,10 +18,11 @@ class ResNet(nn.Module):
     tuned: bool = False
     headless: bool = False
     """Gives each stage before its last ReLU, and the last of them in place of logits."""
+    frozen: frozenset[str] = frozenset()
 
     @nn.compact
     def __call__(self, x: Images, train: bool = False) -> Outputs:
-        layer = functools.partial(ConvNorm, tuned=self.tuned, train=train)
+        layer = functools.partial(ConvNorm, tuned=self.tuned, train=train, frozen=self.frozen)
         x = operations(self.tuned).rectified_pool(layer(self.width, 7, 2, name="stem")(x))
         stages = []
         for stage, depth in enumerate(self.depths):

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from msfd_jax.data.dataset import Examples
+from msfd_jax.data.examples import Examples
 from msfd_jax.models.two_stage import shrink
 from msfd_jax.training import features, scoring
 from msfd_jax.training.session import Session

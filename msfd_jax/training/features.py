@@ -15,7 +15,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from tqdm import tqdm
 
 from msfd_jax import files
-from msfd_jax.data.dataset import Dataset, Examples
+from msfd_jax.data.dataset import Dataset
+from msfd_jax.data.examples import Examples
 from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices, scoring
 from msfd_jax.training.inputs import Inputs

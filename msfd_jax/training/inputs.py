@@ -8,6 +8,7 @@ from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from msfd_jax.data.augment import augment
+from msfd_jax.data.batches import Epoch
 from msfd_jax.data.dataset import Dataset
 
 View = Callable[[PRNGKeyArray, Array], Array]
@@ -32,6 +33,28 @@ class Inputs(NamedTuple):
     view: View
     scale: Callable[[Array], Array]
     """From a stored batch to the view that is scored."""
+    unlabeled: Sequence[Samples] = ()
+
+    def epoch(self, batch_size: int) -> Epoch:
+        return Epoch(batch_size, len(self.train), sum(map(len, self.unlabeled)))
+
+
+class Pooled:
+    """The labelled samples, and after them the others, whose label is -1."""
+
+    def __init__(self, labeled: Samples, unlabeled: Sequence[Samples]) -> None:
+        self._parts = [labeled, *unlabeled]
+        self._starts = np.cumsum([0, *map(len, self._parts)])
+        self.labels = np.pad(labeled.labels, (0, len(self) - len(labeled)), constant_values=-1)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def pixels(self, indices: np.ndarray | Sequence[int]) -> np.ndarray:
+        wanted = np.asarray(indices)
+        homes = np.searchsorted(self._starts, wanted, "right") - 1
+        found = [part.pixels(wanted[homes == n] - self._starts[n]) for n, part in enumerate(self._parts)]
+        return np.concatenate(found)[np.argsort(np.argsort(homes, stable=True))]
 
 
 def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
@@ -41,4 +64,4 @@ def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
     def view(key: PRNGKeyArray, pixels: Array) -> Array:
         return scale(augment(key, pixels, **config.augment)).astype(config.train.precision)
 
-    return Inputs(dataset.train, dataset.val, len(dataset.class_names), view, scale)
+    return Inputs(dataset.train, dataset.val, len(dataset.class_names), view, scale, dataset.unlabeled)

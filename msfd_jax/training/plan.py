@@ -1,12 +1,14 @@
 """What is known of a run before it trains: whether its networks fit together, its epochs, and its cost."""
 
+import math
+
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from msfd_jax import losses
 from msfd_jax.config import checked
-from msfd_jax.data.batches import steps_per_epoch
+from msfd_jax.data.batches import Epoch
 from msfd_jax.data.dataset import Dataset
 from msfd_jax.errors import InputError
 from msfd_jax.models.cost import count_operations
@@ -44,24 +46,27 @@ def check_networks(config: ConfigDict) -> None:
             ) from None
 
 
+def _epoch(config: ConfigDict, dataset: Dataset) -> Epoch:
+    return Epoch(config.train.batch_size, len(dataset.train), sum(map(len, dataset.unlabeled)))
+
+
 def settled(config: ConfigDict, dataset: Dataset) -> ConfigDict:
     """A copy of `config`, with what the data and the hardware decide."""
     config = checked(config)
     config.train.precision = devices.choose_precision(config.train.precision)
     seen = TWO_STAGE_IMAGES_SEEN if config.method == "two_stage" else IMAGES_SEEN
-    fitting = int(np.clip(round(seen / len(dataset.train)), FEWEST_EPOCHS, MOST_EPOCHS))
+    epoch = _epoch(config, dataset)
+    images = epoch.steps * epoch.batch_size
+    fewest = math.ceil(FEWEST_EPOCHS * epoch.labeled / images)
+    fitting = int(np.clip(round(seen / images), fewest, MOST_EPOCHS))
     config.train.epochs = config.train.epochs or fitting
     return config
 
 
 def epoch_costs(config: ConfigDict, method: Method, dataset: Dataset) -> dict[str, float]:
     """The multiply-adds of an epoch of each phase. A backward pass costs two forward ones."""
-    size, bands, batch = (
-        dataset.preprocessing.image_size,
-        len(dataset.preprocessing.bands),
-        config.train.batch_size,
-    )
-    images = batch * steps_per_epoch(len(dataset.train), batch)
+    size, bands = dataset.preprocessing.image_size, len(dataset.preprocessing.bands)
+    images = config.train.batch_size * _epoch(config, dataset).steps
     forward = {
         name: count_operations(build_network(choice.name, 2), size, bands)
         for name, choice in method.networks.items()

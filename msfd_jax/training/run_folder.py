@@ -31,7 +31,7 @@ _OUTPUTS = (
     "results.json",
 )
 # Files may move: the data's fingerprint says whether they are the same.
-_LOCATIONS = ("data.source", "data.splits")
+_LOCATIONS = ("data.source", "data.splits", "data.unlabeled")
 
 
 @contextlib.contextmanager
@@ -105,7 +105,7 @@ def describe(workdir: Path, config: ConfigDict, settled: ConfigDict, dataset: Da
     for leftover in workdir.glob(".partial-*"):
         shutil.rmtree(leftover, ignore_errors=True)
     settings = as_json(config)
-    for key in ("source", "splits"):
+    for key in ("source", "splits", "unlabeled"):
         if (location := settings["data"][key]) and Path(location).expanduser().exists():
             settings["data"][key] = str(Path(location).expanduser().resolve())
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}

@@ -12,9 +12,8 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from msfd_jax.data.batches import steps_per_epoch
 from msfd_jax.data.dataset import Dataset
-from msfd_jax.models.networks import Variables, build_network
+from msfd_jax.models.networks import Variables, build_network, join_layers, select_layers
 from msfd_jax.training import devices, run_folder, starting_point
 from msfd_jax.training.checkpoints import Checkpoints
 from msfd_jax.training.features import from_features
@@ -41,6 +40,7 @@ class Session:
         taught = config.method == "hinton" and starting_point.knows_classes(config.teacher, dataset)
         self.method = build_method(config, teacher_is_trained=taught)
         self.networks, self.variables, self.training_hashes = {}, {}, set(dataset.train.hashes)
+        self.training_hashes.update(*(examples.hashes for examples in dataset.unlabeled))
         for name, choice in self.method.networks.items():
             self.networks[name] = network = build_network(
                 choice.name, len(dataset.class_names), devices.on_cpu()
@@ -67,10 +67,16 @@ class Session:
         """Takes a phase to its end, from its newest checkpoint."""
         config, phase = self.config, self.method.phases[number]
         inputs = self.features if phase.on_features else from_pixels(config, self.dataset)
-        steps = config.train.epochs * steps_per_epoch(len(inputs.train), config.train.batch_size)
-        recipe = make_recipe(config, self.networks, phase, inputs.view, steps)
-        trained = {role: self.variables[name] for role, name in phase.trained.items()}
-        frozen = {role: self.variables[name] for role, name in phase.frozen.items()}
+        trained, frozen = {}, {role: self.variables[name] for role, name in phase.frozen.items()}
+        networks = dict(self.networks)
+        for role, name in phase.trained.items():
+            trained[role] = variables = self.variables[name]
+            if kept := starting_point.frozen_layers(config, self.method.networks[name], variables):
+                networks[name] = networks[name].clone(frozen=kept)
+                frozen[role] = select_layers(variables, kept)
+                trained[role] = select_layers(variables, variables["params"].keys() - kept)
+        recipe = make_recipe(config, networks, phase, inputs)
+        steps = recipe.steps
         if phase.on_features:
             trained = {role: _after_backbone(variables, inputs) for role, variables in trained.items()}
         checkpoints = Checkpoints(self.workdir / "checkpoints" / phase.name)
@@ -83,12 +89,12 @@ class Session:
             }
 
         def validate(state: State) -> dict[str, float]:
-            logits = {
-                name: compute_logits(self.networks[name], variables, inputs.val, inputs.scale, self.mesh)
-                for name, variables in variables_in(state).items()
-                if len(inputs.val)
-            }
-            return {name: float(np.mean(x.argmax(1) == inputs.val.labels)) for name, x in logits.items()}
+            accuracies, learned = {}, variables_in(state)
+            for role, name in phase.trained.items() if len(inputs.val) else ():
+                variables = join_layers(devices.replicate(frozen.get(role, {}), self.mesh), learned[name])
+                logits = compute_logits(self.networks[name], variables, inputs.val, inputs.scale, self.mesh)
+                accuracies[name] = float(np.mean(logits.argmax(1) == inputs.val.labels))
+            return accuracies
 
         def publish() -> None:
             self._write_history(journal.epochs)
@@ -104,7 +110,7 @@ class Session:
             run_phase(phase, stepper, journal, checkpoints, steps, validate, publish, self._started)
             state, self._started = stepper.state, time.monotonic()
         for name, learned in jax.device_get(variables_in(state)).items():
-            self.variables[name] = {part: self.variables[name][part] | learned[part] for part in learned}
+            self.variables[name] = join_layers(self.variables[name], learned)
         self.history += journal.epochs
         self._earlier_seconds += journal.seconds
 

@@ -12,7 +12,7 @@ from msfd_jax.data.dataset import Dataset
 from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
 from msfd_jax.models import pretrained
-from msfd_jax.models.networks import Variables, build_network, random_variables
+from msfd_jax.models.networks import Variables, build_network, random_variables, stage_of
 from msfd_jax.models.two_stage import TwoStage
 
 
@@ -98,3 +98,11 @@ def starting_variables(
     if not source:
         return variables
     return pretrained.transfer(pretrained.read_pretrained(source, variables), variables, source)
+
+
+def frozen_layers(config: ConfigDict, choice: ConfigDict, variables: Variables) -> frozenset[str]:
+    """The layers that keep their starting weights. Random ones must learn, as must a stem for other bands."""
+    layers, last = variables["params"], config.train.frozen_stages
+    if not (last and choice.weights and "stem" in layers and layers["stem"]["kernel"].shape[2] == 3):
+        return frozenset()
+    return frozenset(layer for layer in layers if stage_of(layer) <= last)

@@ -13,13 +13,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from ml_collections import ConfigDict
 
 from msfd_jax.models import layers
-from msfd_jax.models.networks import Variables
-from msfd_jax.training.inputs import View
+from msfd_jax.models.networks import Variables, join_layers
+from msfd_jax.training.inputs import Inputs, View
 from msfd_jax.training.methods import Loss, Phase
 
 Metrics = dict[str, Array]
 
 WARM_UP = 0.15
+SHARPENING, RAMP = 3, 0.3
 
 
 class State(NamedTuple):
@@ -33,7 +34,7 @@ class State(NamedTuple):
 
 class Batch(NamedTuple):
     inputs: Shaped[Array, "..."]  # raw pixels, or features
-    targets: Float[Array, "*batch classes"]
+    targets: Float[Array, "*batch classes"]  # one-hot, or zeros for an image without a label
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,12 +45,17 @@ class Recipe:
     loss: Loss
     optimizer: optax.GradientTransformation
     view: View
+    steps: int
+    smoothing: float
+    unlabeled_rows: int
 
 
 def make_recipe(
-    config: ConfigDict, networks: Mapping[str, nn.Module], phase: Phase, view: View, steps: int
+    config: ConfigDict, networks: Mapping[str, nn.Module], phase: Phase, inputs: Inputs
 ) -> Recipe:
     """`networks` holds every network that `phase` names."""
+    epoch = inputs.epoch(config.train.batch_size)
+    steps = config.train.epochs * epoch.steps
 
     def schedule(peak: float) -> optax.ScalarOrSchedule:
         if config.train.schedule == "constant":
@@ -57,30 +63,49 @@ def make_recipe(
         return optax.warmup_cosine_decay_schedule(peak / 25, peak, int(WARM_UP * steps), steps)
 
     cast = {role: networks[name] for role, name in {**phase.trained, **phase.frozen}.items()}
-    return Recipe(cast, phase.loss, phase.optimizer(config, schedule), view)
+    rows = epoch.unlabeled_rows if len(cast) > 1 else 0  # Without a teacher, nothing labels them.
+    optimizer = phase.optimizer(config, schedule)
+    return Recipe(cast, phase.loss, optimizer, inputs.view, steps, config.loss.label_smoothing, rows)
+
+
+def _targets(recipe: Recipe, labels: Array, outputs: Mapping[str, layers.Outputs], step: Array) -> Array:
+    """Smoothed labels. Where there is none, the networks' sharpened guess, trusted more as they learn."""
+    if not recipe.unlabeled_rows:
+        return optax.smooth_labels(labels, recipe.smoothing)
+    guess = jax.lax.stop_gradient(sum(jax.nn.softmax(logits) for logits, _ in outputs.values()))
+    guess = jax.nn.softmax(SHARPENING * jnp.log(guess))
+    known = labels.any(-1, keepdims=True)
+    trust = jnp.where(known, 1, jnp.minimum(step / (RAMP * recipe.steps), 1))
+    return trust * optax.smooth_labels(jnp.where(known, labels, guess), recipe.smoothing)
 
 
 def train_step(
     recipe: Recipe, state: State, frozen: Mapping[str, Variables], batch: Batch, key: PRNGKeyArray
 ) -> tuple[State, Metrics]:
-    """One update of all the trained networks from one loss. `frozen` ones only run forwards."""
+    """One update of all the trained networks from one loss.
+
+    `frozen` holds, by role, the layers that only run forwards: a whole network's, or its first stages'.
+    """
     key = jax.random.fold_in(key, state.step)
     images, dropout_key = recipe.view(key, batch.inputs), jax.random.fold_in(key, 2**31)
 
+    labeled = len(images) - recipe.unlabeled_rows
+
     def objective(params: dict[str, Any]) -> tuple[Array, tuple[dict[str, Any], Metrics]]:
         outputs: dict[str, Any] = {
-            role: recipe.networks[role].apply(variables, images) for role, variables in frozen.items()
+            role: recipe.networks[role].apply(frozen[role], images) for role in frozen if role not in params
         }
         batch_stats, metrics = {}, {}
         for role in params:
-            variables = {"params": params[role], "batch_stats": state.batch_stats[role]}
+            learning = {"params": params[role], "batch_stats": state.batch_stats[role]}
+            variables = join_layers(frozen.get(role, {}), learning)
             outputs[role], updated = recipe.networks[role].apply(
                 variables, images, train=True, mutable="batch_stats", rngs={"dropout": dropout_key}
             )
-            batch_stats[role] = updated["batch_stats"]
+            batch_stats[role] = {layer: updated["batch_stats"][layer] for layer in state.batch_stats[role]}
             right = outputs[role][0].argmax(-1) == batch.targets.argmax(-1)
-            metrics[f"train_accuracy/{role}"] = right.mean()
-        loss, terms = recipe.loss(outputs, batch.targets)
+            metrics[f"train_accuracy/{role}"] = right[:labeled].mean()
+        loss, terms = recipe.loss(outputs, _targets(recipe, batch.targets, outputs, state.step))
         metrics |= {"loss": loss} | {f"loss/{name}": term for name, term in terms.items()}
         return loss, (batch_stats, metrics)
 

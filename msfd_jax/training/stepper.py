@@ -8,12 +8,12 @@ import numpy as np
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from msfd_jax.data.batches import batch_indices, steps_per_epoch
+from msfd_jax.data.batches import batch_indices
 from msfd_jax.models.cpu_kernels import compiler_options
 from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices
 from msfd_jax.training.feed import choose_feed
-from msfd_jax.training.inputs import Inputs
+from msfd_jax.training.inputs import Inputs, Pooled
 from msfd_jax.training.step import Batch, Recipe, State, train_steps
 
 # One call to the devices runs up to this many steps. A stop must wait for the call, so a CPU's are few.
@@ -44,14 +44,16 @@ class Stepper:
         state: State,
         frozen: Mapping[str, Variables],
     ) -> None:
-        self._config, self._inputs, self._mesh, self._seed = config, inputs, mesh, seed
-        self._feed = choose_feed(inputs.train, mesh)
+        self._inputs, self._mesh, self._seed = inputs, mesh, seed
+        self._unlabeled = recipe.unlabeled_rows
+        self._samples = Pooled(inputs.train, inputs.unlabeled) if self._unlabeled else inputs.train
+        self._feed = choose_feed(self._samples, mesh)
         self._key = jax.random.wrap_key_data(
             devices.replicate(np.random.SeedSequence(seed).generate_state(2), mesh)
         )
         self._frozen = devices.replicate(frozen, mesh)
         self.batch_size = config.train.batch_size
-        self.epoch_steps = steps_per_epoch(len(inputs.train), self.batch_size)
+        self.epoch_steps = inputs.epoch(self.batch_size).steps
         self._most = min(CPU_STEPS if devices.on_cpu() else ACCELERATOR_STEPS, self.epoch_steps)
         self.step, self.state = int(state.step), devices.replicate(state, mesh)
         self._batches = self._read()
@@ -63,17 +65,20 @@ class Stepper:
             .compile(compiler_options())
         )
 
-    def _read(self) -> Batch:
-        examples, classes = self._inputs.train, self._inputs.classes
-        steps = range(self.step, self.step + self._most)
-        indices = np.stack(
-            [batch_indices(self._seed, step, len(examples), self.batch_size) for step in steps]
+    def _indices(self, step: int) -> np.ndarray:
+        labeled, rows = len(self._inputs.train), self._unlabeled
+        first = batch_indices(self._seed, step, labeled, self.batch_size - rows)
+        if not rows:
+            return first
+        return np.append(
+            first, labeled + batch_indices((*self._seed, 1), step, len(self._samples) - labeled, rows)
         )
-        smoothing = self._config.loss.label_smoothing
+
+    def _read(self) -> Batch:
+        indices = np.stack([self._indices(step) for step in range(self.step, self.step + self._most)])
 
         def targets(indices: np.ndarray) -> np.ndarray:
-            chosen = examples.labels[indices][..., None] == np.arange(classes)
-            return (chosen * (1 - smoothing) + smoothing / classes).astype(np.float32)
+            return np.float32(self._samples.labels[indices][..., None] == np.arange(self._inputs.classes))
 
         return Batch(
             self._feed(indices),

@@ -1,0 +1,74 @@
+import types
+
+import numpy as np
+import pytest
+
+from msfd_jax import Classifier, train
+from msfd_jax.data.batches import Epoch
+from msfd_jax.inference.model_folder import load_training_hashes
+from msfd_jax.models.networks import stage_of
+from msfd_jax.training.inputs import Pooled
+from tests.runs import history, small, tinted_folders, weights
+
+
+def test_frozen_stages_keep_their_weights_and_statistics_and_the_rest_learn(unbroken, tints, tmp_path):
+    start = {"method": "student", "student.weights": unbroken(), "train.frozen_stages": 2}
+    results = train(small(tints, start), tmp_path)
+    before, after = weights(unbroken()), weights(tmp_path)
+    kept = {key for key in before if np.array_equal(before[key], after[key])}
+    assert kept == {key for key in before if any(name in key for name in ("stem", "stage1", "stage2"))}
+    assert results["test"]["student"]["accuracy"] == history(tmp_path)[-1]["val_accuracy/student"] == 1
+
+
+def test_random_weights_are_never_frozen(unbroken, tints, tmp_path):
+    train(small(tints, {"method": "teacher", "train.frozen_stages": 4}), tmp_path)
+    np.testing.assert_equal(weights(tmp_path), weights(unbroken("teacher")))
+
+
+def test_mobilenets_groups_lie_in_the_stage_of_their_resolution():
+    assert [stage_of(f"group{group}_block1_project") for group in range(1, 8)] == [1, 1, 2, 3, 3, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("epoch", "rows", "steps"),
+    [
+        (Epoch(32, 100), 0, 4),
+        (Epoch(32, 240, 80), 8, 10),
+        (Epoch(32, 10, 1000), 20, 50),
+        (Epoch(32, 310, 1), 1, 10),
+        (Epoch(2, 3, 9), 1, 9),
+    ],
+)
+def test_an_epoch_covers_both_kinds_of_image(epoch, rows, steps):
+    assert (epoch.unlabeled_rows, epoch.steps) == (rows, steps)
+
+
+def test_pooled_samples_come_in_the_order_asked_for():
+    class Numbers(types.SimpleNamespace):
+        def __len__(self):
+            return len(self.labels)
+
+        def pixels(self, indices):
+            return self.labels[indices]
+
+    first, *others = (Numbers(labels=np.array(x)) for x in ([0, 1], [2, 3, 4], [5]))
+    pooled, order = Pooled(first, others), [5, 0, 3, 3, 1, 2]
+    assert pooled.pixels(order).tolist() == order
+    assert pooled.labels.tolist() == [0, 1, -1, -1, -1, -1]
+
+
+@pytest.mark.parametrize("method", ["msfd", "hinton"])
+def test_unlabeled_images_are_learned_from_without_their_folders_names(method, tints, tmp_path):
+    more = tinted_folders(tmp_path / "more", (20, 20, 20), seed=1)
+    images = [path for name in ("<b>", "=1+1", "河流") for path in sorted((more / name).iterdir())]
+    for number, path in enumerate(images):
+        images[number] = path.rename(more / "<b>" / f"mixed{number}.png")
+    results = train(small(tints, {"method": method, "data.unlabeled": more}), tmp_path / "run")
+    # 27 labelled images, and 60 others at 5 to a batch.
+    assert history(tmp_path / "run")[0]["step"] == 12
+    assert len(load_training_hashes(tmp_path / "run/model")) == 87
+    assert results["test"]["student"]["accuracy"] == 1
+    assert (
+        Classifier.load(tmp_path / "run").predict(images).argmax(1).tolist()
+        == np.repeat([0, 1, 2], 20).tolist()
+    )
