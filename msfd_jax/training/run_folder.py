@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import json
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,11 +13,11 @@ import filelock
 from ml_collections import ConfigDict
 
 from msfd_jax import files
-from msfd_jax.config import flatten, make_config
+from msfd_jax.config import SETTINGS, flatten, make_config
 from msfd_jax.data.dataset import Dataset
 from msfd_jax.errors import InputError
 from msfd_jax.inference.model_folder import FORMAT_VERSION, check_version, refusing_damage
-from msfd_jax.training import starting_point, user_loss
+from msfd_jax.training import plan, starting_point, user_loss
 from msfd_jax.training.methods import build_method
 
 _LIBRARIES = ("msfd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -74,11 +75,19 @@ def check_config(workdir: Path, config: ConfigDict) -> str | None:
                 f"{workdir} is not a run folder, but already holds config.json. Choose another --workdir."
             )
         check_version(stored, file)
+        if unknown := flatten(stored["config"]).keys() - SETTINGS.keys():
+            raise InputError(
+                f"{file} has the setting {min(unknown)}, which this release lacks. Upgrade msfd-jax."
+            )
+        # A setting that is newer than the run takes its default.
         old = flatten(make_config(stored["config"]).to_dict())
         fingerprint, digests = stored["fingerprint"], dict(stored["weights"])
+        epochs = stored["resolved"]["train.epochs"]
     if not any(any(workdir.glob(pattern)) for pattern in ("checkpoints/*/*", "model", "results.json")):
         return None  # It failed before there was anything to lose.
     new = flatten(as_json(config))
+    if new["train.epochs"] == epochs:
+        old["train.epochs"] = epochs
     for key, digest in _weights_digests(config).items():
         if digest == digests.get(key):
             old[key] = new[key]
@@ -86,17 +95,33 @@ def check_config(workdir: Path, config: ConfigDict) -> str | None:
             old[key] = f"other weights at {old[key]}"
     changed = [key for key in new if key not in _LOCATIONS and old[key] != new[key]]
     if changes := [f"{key} was {old[key]!r} and is {new[key]!r}" for key in changed]:
-        raise InputError(
-            f"{workdir} holds a run with another config: {'; '.join(changes)}. Choose another --workdir."
-        )
+        # No flag brings back a function, or weights that were overwritten.
+        restorable = not any(key == "loss.function" or key in digests for key in changed)
+        way_out = _way_out({key: old[key] for key in changed}) if restorable else "Choose another --workdir."
+        raise InputError(f"{workdir} holds a run with another config: {'; '.join(changes)}. {way_out}")
     return fingerprint
 
 
+def _way_out(settings: Mapping[str, Any]) -> str:
+    """The flags matter after an upgrade, when the same command may stand for other settings."""
+    flags = shlex.join(f"--config.{key}={value}" for key, value in settings.items())
+    return f"Choose another --workdir or, to continue it, add {flags}"
+
+
 def check_data(workdir: Path, config: ConfigDict, dataset: Dataset) -> None:
-    """`check_config`, and the same for the data."""
-    if check_config(workdir, config) not in (None, dataset.fingerprint):
+    """`check_config`, and the same for the data and for the epochs that they decide."""
+    epochs = plan.settled(config, dataset).train.epochs
+    if (fingerprint := check_config(workdir, config)) is None:
+        return
+    if fingerprint != dataset.fingerprint:
         raise InputError(
             f"{workdir} holds a run on other images, labels or splits. Choose another --workdir."
+        )
+    begun = files.read_json(workdir / "config.json")["resolved"]["train.epochs"]
+    if begun != epochs and not (workdir / "results.json").exists():
+        raise InputError(
+            f"{workdir} holds a run of {begun} epochs, and this release would choose {epochs}. "
+            + _way_out({"train.epochs": begun})
         )
 
 
