@@ -8,16 +8,14 @@ Each load is a new process. Cold loads start with an empty cache. Each then read
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PIL import Image
+from processes import watch
 
 from msfd_jax.data.dataset import load_dataset
 
@@ -52,12 +50,8 @@ def load_and_read(source: str) -> dict[str, float]:
 
 
 def measure(source: str, cache: str) -> dict[str, float]:
-    command, peak = [sys.executable, __file__, "--child", "--source", source], 0
-    with psutil.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"MSFD_CACHE": cache}) as child:
-        while child.poll() is None:
-            peak = max(peak, child.memory_info().rss)
-            time.sleep(0.01)
-        return json.load(child.stdout) | {"peak_mb": peak / 1e6}
+    child = watch([sys.executable, __file__, "--child", "--source", source], MSFD_CACHE=cache)
+    return json.loads(child.output) | {"peak_mb": child.peak_bytes / 1e6}
 
 
 def main() -> None:

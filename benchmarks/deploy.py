@@ -10,7 +10,6 @@ import contextlib
 import copy
 import functools
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -145,18 +144,8 @@ def command_row(name: str, model: Path, pixels: np.ndarray, photos: Sequence[Pat
     paths = list(photos) * round(3 * rate(bare, 0.3) / len(photos) + 0.5)
     predict = functools.partial(predict_files, classifier, paths, photos[0].with_name("table.csv"))
     rates = race({"bare": bare, "predict": (predict, len(paths))}, 1.5)
-    command = [
-        sys.executable,
-        "-c",
-        "from msfd_jax.cli import launch; exit(launch())",
-        "predict",
-        model,
-        photos[0],
-    ]
-    once = functools.partial(subprocess.run, command, check=True, capture_output=True)
-    seconds = 1 / np.median(race({"": (once, 1)}, 0, 3)[""])
     share = spread(rates["predict"] / rates["bare"], ".0%")
-    return [name, *(f"{np.median(x):.0f}" for x in rates.values()), share, f"{seconds:.2f}"]
+    return [name, *(f"{np.median(x):.0f}" for x in rates.values()), share]
 
 
 def main() -> None:
@@ -186,7 +175,7 @@ def main() -> None:
         for path, image in zip(photos, pixels, strict=True):
             Image.fromarray(image).save(path, quality=90)
         rows = [command_row(name, model, pixels, photos) for name, model in ours.items()]
-        header = ["Model", "Bare, images a second", "`predict`", "Share", "One image as a command, s"]
+        header = ["Model", "Bare, images a second", "`predict`", "Share"]
         print_table(header, rows)
 
 

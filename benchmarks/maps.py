@@ -7,15 +7,13 @@ a whole command, start-up and picture included. The bare model classifies window
 """
 
 import argparse
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import rasterio
 from PIL import Image
+from processes import MSFD, watch
 
 from msfd_jax import files
 from msfd_jax.data.preprocessing import Footprint, Preprocessing
@@ -24,7 +22,6 @@ from msfd_jax.inference.model_folder import ModelCard, save_model
 
 CHIP, GROUND_SIZE, CLASSES = 200, 2.0, 12
 MODELS = {"int8": "int8.onnx", "onnx": "float.onnx", "jax": "model"}
-MSFD = [sys.executable, "-c", "import sys; from msfd_jax.cli import launch; sys.exit(launch())"]
 
 
 def texture(side: int, random: np.random.Generator) -> np.ndarray:
@@ -60,9 +57,8 @@ def make_models(folder: Path) -> None:
         )
         Image.fromarray(texture(CHIP, np.random.default_rng(index))).save(path)
     export = [*MSFD, "export", folder / "model", "--output"]
-    subprocess.run([*export, folder / "float.onnx"], check=True, stdout=sys.stderr)
-    int8 = [folder / "int8.onnx", "--int8", "--max-loss", "100", "--images", folder / "images"]
-    subprocess.run([*export, *int8], check=True, stdout=sys.stderr)
+    watch([*export, folder / "float.onnx"])
+    watch([*export, folder / "int8.onnx", "--int8", "--max-loss", "100", "--images", folder / "images"])
 
 
 def bare_rate(classifier: Classifier, seconds: float = 3) -> float:
@@ -72,19 +68,6 @@ def bare_rate(classifier: Classifier, seconds: float = 3) -> float:
     while time.perf_counter() < start + seconds:
         count += len(classifier.predict_prepared(batch))
     return count / (time.perf_counter() - start)
-
-
-def run_map(model: Path, scene: Path) -> tuple[float, float]:
-    """The command's seconds, and its peak resident bytes."""
-    start, peak = time.perf_counter(), 0
-    command = [*MSFD, "map", model, scene, "--output", scene.with_name("map.tif")]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as child:
-        while child.poll() is None:
-            peak = max(peak, child.memory_info().rss)
-            time.sleep(0.02)
-    if child.returncode:
-        sys.exit(child.returncode)
-    return time.perf_counter() - start, peak
 
 
 def main() -> None:
@@ -102,7 +85,7 @@ def main() -> None:
     for name in args.models:
         classifier = Classifier.load(model := args.folder / MODELS[name])
         before = bare_rate(classifier)
-        seconds, peak = run_map(model, scene)
+        seconds, peak, _ = watch([*MSFD, "map", model, scene, "--output", scene.with_name("map.tif")])
         bare, rate = (before + bare_rate(classifier)) / 2, (-(-args.side // CHIP)) ** 2 / seconds
         print(
             f"| {name} | {args.side:,}², {args.compress} | {seconds:.1f} s | {rate:.0f} | {bare:.0f} "
