@@ -62,6 +62,31 @@ def draw_scene(name: str, number: int) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
+def draw_landscape(side: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A square of parcels around a river: its RGB pixels, and each one's index into `CLASSES`."""
+    from scipy.spatial import KDTree
+
+    random, names, pitch = np.random.default_rng(seed), list(CLASSES), _CANVAS * 3 // 5
+    grid = np.mgrid[0 : side + pitch : pitch, 0 : side + pitch : pitch].reshape(2, -1).T
+    centres = grid + random.integers(-pitch // 4, pitch // 4, grid.shape)
+    places = np.dstack(np.mgrid[:side, :side])
+    parcels = KDTree(centres).query(places)[1]
+    uses = np.array([names.index(name) for name in ("forest", "fields", "housing", "industry")])
+    density = _noise(random, 5, side)[tuple(centres.clip(0, side - 1).T)]
+    chosen = uses[np.digitize(density, np.quantile(density, (0.3, 0.6, 0.82)))]
+    plots = np.stack([_Plot(random).paint(names[index]) for index in chosen])
+    rows, columns = (places - centres[parcels] + _CANVAS // 2).clip(0, _CANVAS - 1).transpose(2, 0, 1)
+    pixels, classes = plots[parcels, rows, columns].astype(np.float32), chosen[parcels]
+
+    course = side * (0.3 + 0.4 * places[..., 1] / side + 0.1 * np.sin(8 * places[..., 1] / side))
+    depth = side / 18 * (1 + 0.25 * _noise(random, 9, side)) - np.abs(places[..., 0] - course)
+    pixels[depth > -4] = _LAND[2]
+    pixels[depth > 0] = _WATER[0] * (1 + 0.4 * np.exp(-depth[depth > 0, None] / 12))
+    classes[depth > 0] = names.index("water")
+    mottling = 1 + 0.04 * _noise(random, side // 30, side) + random.normal(0, 0.02, (side, side))
+    return (pixels * mottling[..., None]).clip(0, 255).astype(np.uint8), classes
+
+
 def _noise(random: np.random.Generator, cells: int, size: int) -> np.ndarray:
     """Smooth noise of about unit deviation, with `cells` bumps along each side."""
     coarse = Image.fromarray(random.standard_normal((cells, cells), np.float32))
