@@ -23,7 +23,7 @@ def font_families(text: str) -> list[str]:
         families, missing = _cover(text)
     if missing:
         log.warning(
-            "No installed font has %s, so the legend shows boxes. Install one, such as Noto Sans CJK.",
+            "No installed font has %s, so figures show boxes. Install one, such as Noto Sans CJK.",
             "".join(map(chr, sorted(missing)[:10])),
         )
     return families

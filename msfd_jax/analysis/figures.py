@@ -115,7 +115,7 @@ def reliability_chart(bins: Sequence[Mapping[str, Any]]) -> Chart:
 
 def picture(pixels: np.ndarray, preprocessing: "Preprocessing") -> str:
     """Prepared raw pixels of any type and band count, as a `data:` address. NaN is black."""
-    shown = [preprocessing.bands.index(band) for band in _shown_bands(preprocessing)]
+    shown = shown_channels(preprocessing.bands, preprocessing.band_count)
     pixels = pixels[..., shown]
     if preprocessing.dtype != "uint8":
         mean, deviation = np.take(preprocessing.mean, shown), np.take(preprocessing.deviation, shown)
@@ -129,7 +129,9 @@ def picture(pixels: np.ndarray, preprocessing: "Preprocessing") -> str:
 
 def picture_note(preprocessing: "Preprocessing") -> str:
     """Says how `picture` shows these images, unless they are ordinary photographs."""
-    bands = _shown_bands(preprocessing)
+    bands = tuple(
+        preprocessing.bands[i] for i in shown_channels(preprocessing.bands, preprocessing.band_count)
+    )
     note = f"Band {bands[0]} is shown in grey"
     if len(bands) == 3:
         note = "Bands {}, {} and {} are shown as red, green and blue".format(*bands)
@@ -138,8 +140,8 @@ def picture_note(preprocessing: "Preprocessing") -> str:
     return "" if bands == (1, 2, 3) and preprocessing.band_count == 3 else f"{note}."
 
 
-def _shown_bands(preprocessing: "Preprocessing") -> tuple[int, ...]:
-    bands = tuple(preprocessing.bands)
-    if preprocessing.band_count in (12, 13) and {4, 3, 2} <= set(bands):
-        return 4, 3, 2  # True colour in Sentinel-2's products.
-    return bands[:3] if len(bands) >= 3 else bands[:1]
+def shown_channels(bands: Sequence[int], band_count: int) -> list[int]:
+    """Which of the chosen `bands` a picture shows, by place: three for colour, or one for grey."""
+    if band_count in (12, 13) and {4, 3, 2} <= set(bands):
+        return [bands.index(band) for band in (4, 3, 2)]  # True colour in Sentinel-2's products.
+    return [0, 1, 2] if len(bands) >= 3 else [0]

@@ -13,6 +13,7 @@ from PIL import Image
 from rasterio import MemoryFile
 
 from msfd_jax.analysis.drawing import font_families, save_figure
+from msfd_jax.analysis.figures import shown_channels
 from msfd_jax.data.scene import Scene
 from msfd_jax.inference.map_legend import Legend
 
@@ -27,9 +28,7 @@ class Picture:
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self.step = max(1, max(scene.height, scene.width) // _PANEL)
-        self.bands = [0, 1, 2] if len(scene.bands) >= 3 else [0]
-        if scene.tiles[0].count in (12, 13) and {4, 3, 2} <= set(scene.bands):  # Sentinel-2's true colour
-            self.bands = [scene.bands.index(band) for band in (4, 3, 2)]
+        self.bands = shown_channels(scene.bands, scene.tiles[0].count)
         shape = -(-scene.height // self.step), -(-scene.width // self.step)
         self.pixels, self.valid = np.zeros((*shape, len(self.bands)), scene.dtype), np.zeros(shape, bool)
 
