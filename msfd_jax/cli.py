@@ -46,10 +46,16 @@ def launch(*words: str) -> int:
 def main(argv: Sequence[str]) -> int:
     """Runs one command, and returns its exit status."""
     parser = argparse.ArgumentParser(prog="msfd", description="Scene classifiers for aerial images.")
+    if "--version" in argv[:1]:  # Reading the metadata would slow every other command.
+        from importlib.metadata import version
+
+        print("msfd-jax", version("msfd-jax"))
+        return 0
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    name = parser.parse_args(argv[:1]).command
+    name = parser.parse_args(argv[:1] or ["--help"]).command
     command = importlib.import_module(f"msfd_jax.commands.{name}")
     parser = argparse.ArgumentParser(prog=f"msfd {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)

@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,11 @@ def test_imports_go_one_way():
             names = [f"{node.module}.{alias.name}".split(".") for node in nodes for alias in node.names]
             used = {name[1] for name in names if name[0] == "msfd_jax"} & allowed.keys()
             assert used <= below | {part}, file
+
+
+def test_the_bare_command_lists_the_others_and_gives_its_version(msfd, capsys):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert msfd("--version") == (0, f"msfd-jax {version}\n", "")
+    with pytest.raises(SystemExit):
+        msfd()
+    assert "cut labelled chips" in capsys.readouterr().out

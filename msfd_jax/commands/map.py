@@ -5,7 +5,10 @@ from pathlib import Path
 
 
 def band_numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(",")))
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not band numbers, such as 1,2,3") from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,8 @@ from msfd_jax import files
 from msfd_jax.data import images
 from msfd_jax.data.chips_labels import Features, on_scene, read_features
 from msfd_jax.data.scene import Scene, fill_gaps
-from msfd_jax.data.scene_files import find_tiles
+from msfd_jax.data.scene_files import Paths, find_tiles
+from msfd_jax.data.tables import list_names
 from msfd_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class ChipSummary:
 
 
 def cut_chips(
-    scenes: Iterable[str | os.PathLike[str]],
+    scenes: Paths,
     labels: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
@@ -103,10 +104,11 @@ def cut_chips(
         skipped = collections.defaultdict(list)
         for index in sorted(reasons.keys() - numbers.keys()):
             skipped[reasons[index]].append(features.ids[index])
-        _log_skipped(skipped, dropped)
         if not rows:
             causes = "; ".join(f"{len(ids):,}: {reason}" for reason, ids in skipped.items())
-            raise InputError(f"No feature of {labels} gave a chip ({causes}). Check its coordinate system.")
+            advice = " Check its coordinate system." if OUTSIDE in skipped else ""
+            raise InputError(f"No feature of {labels} gave a chip ({causes}).{advice}")
+        _log_skipped(skipped, dropped)
         groups = _groups(links, features.ids)
         table = sorted((path, features.labels[index], f"feature {groups[index]}") for path, index in rows)
         files.write_csv(draft / "labels.csv", ("path", "label", "group"), table)
@@ -117,7 +119,7 @@ def cut_chips(
     if scarce := [name for name in names if group_counts[name] < 3]:
         log.warning(
             "Under 3 separate features gave chips of %s. Training, validation and test each need their own.",
-            _listed(scarce),
+            list_names(scarce),
         )
     return ChipSummary({n: counts[n] for n in names}, {n: group_counts[n] for n in names}, dict(skipped))
 
@@ -237,10 +239,7 @@ def _write_chip(path: Path, scene: Scene, chip: Chip, pixels: np.ndarray) -> Non
 
 def _log_skipped(skipped: dict[str, list[int]], dropped: collections.Counter[str]) -> None:
     for reason, ids in skipped.items():
-        log.info("Skipped %d feature%s (id %s): %s.", len(ids), "s" * (len(ids) > 1), _listed(ids), reason)
+        listed = list_names(map(str, ids))
+        log.info("Skipped %d feature%s (id %s): %s.", len(ids), "s" * (len(ids) > 1), listed, reason)
     for reason, count in dropped.items():
         log.info("Left out %d chip%s in all: %s.", count, "s" * (count > 1), reason)
-
-
-def _listed(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10:,} more" if items[10:] else "")

@@ -1,6 +1,7 @@
 """Labelled points and polygons from a GIS file, placed on a scene's pixels."""
 
 import dataclasses
+import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from rasterio.crs import CRS
 
 from msfd_jax.data.scene import Scene
 from msfd_jax.errors import InputError
+
+log = logging.getLogger(__name__)
 
 # Left to choose its driver, GDAL would also open a VRT, which can name any file or address.
 # A prefix settles the driver, and so does a binary format's signature.
@@ -59,6 +62,12 @@ def read_features(path: Path, field: str, layer: str | None = None) -> Features:
         raise InputError(f"{path} has no features. Save the layer's edits in your GIS.")
     fields = dict(zip(meta["fields"], columns, strict=True))
     name = field if field in fields else next((n for n in fields if n.lower() == field.lower()), None)
+    labels = list(map(_text, fields.get(name, ())))
+    if meta["encoding"] == "ISO-8859-1" and not "".join(labels if name else fields).isascii():
+        log.warning(
+            "%s does not say how its text is encoded, so it is read as Latin-1. If names come out garbled, "
+            "write the encoding, such as GBK or UTF-8, in %s.", path, path.with_suffix(".cpg"),
+        )  # fmt: skip
     if name is None:
         raise InputError(f"{path} has no field {field}. Choose --field from: {', '.join(fields) or 'none'}.")
     if not meta["crs"]:
@@ -66,9 +75,7 @@ def read_features(path: Path, field: str, layer: str | None = None) -> Features:
             f"{path} has no coordinate system. Assign one in your GIS, or restore its .prj file."
         )
     geometries = shapely.from_wkb(shapes, on_invalid="ignore")
-    return Features(
-        CRS.from_user_input(meta["crs"]), ids.tolist(), list(map(_text, fields[name])), geometries
-    )
+    return Features(CRS.from_user_input(meta["crs"]), ids.tolist(), labels, geometries)
 
 
 def _text(value: Any) -> str:

@@ -23,6 +23,9 @@ from msfd_jax.errors import InputError
 
 # Left to choose its driver, GDAL would also open a VRT, which can name any file or address.
 DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}
+MAP_BANDS = ("class", "confidence (%)")
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +60,14 @@ def open_file(path: Path) -> DatasetReader:
     return rasterio.open(path.absolute(), driver=DRIVERS[path.suffix.lower()])
 
 
-def find_tiles(paths: Iterable[str | os.PathLike[str]]) -> list[Tile]:
-    """Describes the given files, and those in the given folders, in order."""
+def find_tiles(paths: Paths) -> list[Tile]:
+    """Describes the given files, and those in the given folders, in order, without a folder's maps."""
     found: list[Path] = []
-    for path in map(Path, paths):
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if path.is_dir():
             names = (name for name in images.list_folder(path) if not images.is_hidden(Path(name).name))
             inside = sorted(path / name for name in names if Path(name).suffix.lower() in DRIVERS)
+            inside = [file for file in inside if not _is_map(file)]
             if not inside:
                 raise InputError(f"{path} holds no GeoTIFF or JPEG 2000 files. Check the path.")
             found += inside
@@ -82,6 +86,13 @@ def find_tiles(paths: Iterable[str | os.PathLike[str]]) -> list[Tile]:
     # Over open water, one tile's near-infrared can look like transparency. The other tiles settle it.
     opaque = {tile.count for tile in tiles if not tile.alpha}
     return [dataclasses.replace(tile, alpha=False) if tile.count in opaque else tile for tile in tiles]
+
+
+def _is_map(path: Path) -> bool:
+    if not path.with_suffix(".qml").exists():  # which spares opening every tile twice
+        return False
+    with refusing_unreadable(path), open_file(path) as dataset:
+        return dataset.descriptions == MAP_BANDS
 
 
 def _describe(path: Path) -> Tile:

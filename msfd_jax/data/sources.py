@@ -18,6 +18,7 @@ from msfd_jax.errors import InputError
 MAX_CLASSES = 1000
 _LABELS_FILE = "labels.csv"
 _KINDS = "a folder of class folders, a zip of one, a CSV of path,label, or tfds:NAME"
+_FROM_GIS = "With scenes and GIS labels, run msfd chips first."
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def open_source(name: str) -> Iterator[Source]:
         elif location.suffix.lower() in (".csv", ".tsv", ".txt"):
             _list_table(source := Source(name, Folder(location.parent)), location)
         else:
-            raise InputError(f"{name} is not a kind of source that can be read. Give {_KINDS}.")
+            raise InputError(f"{name} is not a kind of source that can be read. Give {_KINDS}. {_FROM_GIS}")
         _check_names(source)
         source.items.sort()
         yield source
@@ -176,7 +177,7 @@ def _list_class_folders(source: Source, root: str, images: list[str], paths: lis
     if not source.items:
         raise InputError(
             f"{source.name} has images but no class folders. Put each class in a folder of its own, "
-            "or give a CSV of path,label."
+            f"or give a CSV of path,label. {_FROM_GIS}"
         )
     if loose:
         source.note(

@@ -1,5 +1,6 @@
 """A trained model, ready to classify arrays and files."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,10 @@ from msfd_jax.inference.batches import Item, batched, prefetched
 from msfd_jax.inference.model_folder import ModelCard
 from msfd_jax.inference.value_check import ValueCheck
 
+log = logging.getLogger(__name__)
+
 Image = np.ndarray | str | os.PathLike[str]
+_SCENE_CHIPS = 4  # A TIFF of this many chips a side is more likely a scene than a finer chip.
 
 
 class Engine(Protocol):
@@ -81,20 +85,31 @@ class Classifier:
 
         A file that the model cannot take is an error or, given `unreadable`, is reported there and skipped.
         """
+        footprint, scenes = self.card.footprint, []
 
         def load(numbered: tuple[int, Image]) -> np.ndarray | None:
             index, image = numbered
             if not isinstance(image, str | os.PathLike):
                 return self.card.preprocessing.prepare(np.asarray(image), f"Image {index}")
             try:
-                return self.card.preprocessing.prepare(read_image(Path(image)), str(image))
+                pixels = read_image(Path(image))
+                prepared = self.card.preprocessing.prepare(pixels, str(image))
             except InputError as error:
                 if unreadable is None:
                     raise
                 unreadable(str(error))
                 return None
+            chips = min(pixels.shape[0] / footprint.height, pixels.shape[1] / footprint.width)
+            if not scenes and chips >= _SCENE_CHIPS and Path(image).suffix.lower() in (".tif", ".tiff"):
+                scenes.append(f"{image} is {pixels.shape[1]}×{pixels.shape[0]} pixels")
+            return prepared
 
-        return ((image, row) for (_, image), row in self.stream(load, enumerate(images)))
+        yield from ((image, row) for (_, image), row in self.stream(load, enumerate(images)))
+        if scenes:
+            log.warning(
+                "%s, and the training images were %d×%d. It is shrunk, and gets one class. To classify a "
+                "scene piece by piece, use msfd map.", scenes[0], footprint.width, footprint.height,
+            )  # fmt: skip
 
     def stream(
         self,

@@ -20,7 +20,7 @@ from msfd_jax import files
 from msfd_jax.data import ground
 from msfd_jax.data.preprocessing import Preprocessing
 from msfd_jax.data.scene import Box, Scene
-from msfd_jax.data.scene_files import Tile, find_tiles, refusing_unreadable
+from msfd_jax.data.scene_files import Paths, Tile, find_tiles, refusing_unreadable
 from msfd_jax.errors import InputError
 from msfd_jax.inference import map_files, map_windows
 from msfd_jax.inference.batches import prefetched
@@ -54,7 +54,7 @@ class _Block:
 
 def map_scene(
     classifier: Classifier,
-    scenes: Iterable[str | os.PathLike[str]],
+    scenes: Paths,
     output: str | os.PathLike[str],
     *,
     bands: Sequence[int] = (),

@@ -18,6 +18,7 @@ from rasterio.io import DatasetReader, DatasetWriter
 from shapely.geometry import mapping, shape
 
 from msfd_jax.data.scene import Scene
+from msfd_jax.data.scene_files import MAP_BANDS
 from msfd_jax.errors import InputError
 from msfd_jax.inference.map_legend import Legend
 
@@ -50,7 +51,7 @@ def create_raster(
         tiled=True, compress="deflate", zlevel=3, interleave="band", photometric="palette",
     ) as raster:  # fmt: skip
         raster.write_colormap(1, dict(enumerate(legend.rgb)))
-        raster.descriptions = "class", "confidence (%)"
+        raster.descriptions = MAP_BANDS
         raster.update_tags(class_names=json.dumps(list(legend.names), ensure_ascii=False))
         yield raster
         if factors := [factor for factor in (4, 16, 64) if max(size) > 256 * factor]:

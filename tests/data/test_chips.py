@@ -165,7 +165,10 @@ def test_refusals_name_the_way_out_and_touch_nothing(tmp_path):
             cut_chips([scene], labels, output, **{"field": "class", "size": 16, **options})
         assert set(tmp_path.rglob("*")) == before
 
-    refused("1: outside the scenes")
+    refused("1: outside the scenes.*coordinate system")
+    refused(
+        r"smaller --size, or points\)\.$", write_labels(tmp_path / "a.gpkg", [("a", shapely.box(0, 0, 9, 9))])
+    )
     refused("Choose --field from: Class", field="kind")
     refused("--size", size=0)
     refused("in use", output=tmp_path)
@@ -181,3 +184,15 @@ def test_refusals_name_the_way_out_and_touch_nothing(tmp_path):
     assert cut_chips([scene], labels, tmp_path / "out", field="Class", size=16, layer="near").counts == {
         "a": 1
     }
+
+
+def test_a_shapefile_without_its_encoding_is_warned_of_and_the_advice_works(tmp_path, caplog):
+    scene = write_scene(tmp_path / "scene.tif", PIXELS, grid(2))
+    labels = write_labels(tmp_path / "a.shp", [("河流", shapely.Point(20, 20))], encoding="gbk")
+    (tmp_path / "a.cpg").unlink()
+    cut_chips(scene, labels, tmp_path / "garbled", field="class", size=16)
+    assert "a.cpg" in caplog.text
+    caplog.clear()
+    (tmp_path / "a.cpg").write_text("GBK\n")
+    assert cut_chips(scene, labels, tmp_path / "mended", field="class", size=16).counts == {"河流": 1}
+    assert "a.cpg" not in caplog.text

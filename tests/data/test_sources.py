@@ -121,7 +121,7 @@ def test_a_zip_past_the_limit_or_damaged_is_refused(tmp_path, monkeypatch):
     ("files", "message"),
     [
         ([], "holds no images"),
-        (["0.png"], "no class folders"),
+        (["0.png"], "no class folders.*msfd chips"),
         (["river/0.png"], "one class, river"),
         (["train/river/0.png", "test/River/0.png"], "'River' and 'river'"),
         ([f"{number}/0.png" for number in range(1001)], "1,001 classes, past the limit"),

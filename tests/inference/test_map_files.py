@@ -112,6 +112,7 @@ def test_water_is_blue_and_forest_green():
     legend = Legend(["Forest", "parkinglot", "SeaLake", "street"])
     assert [int(np.argmax(rgb)) for rgb in legend.rgb[::2]] == [1, 2]
     assert len(set(legend.colours)) == 4
+    assert Legend(["林地", "停车场", "水体"]).colours[::2] == legend.colours[::2]
     assert Legend(["other"]).colours[0] not in legend.colours[::2]
 
 
@@ -150,3 +151,9 @@ def test_a_full_disk_is_an_error_and_leaves_no_map(tmp_path, scene, monkeypatch)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(tmp_path.iterdir()) == [scene]
+
+
+def test_a_map_kept_among_its_tiles_can_be_made_again(tmp_path, scene):
+    scene.with_suffix(".qml").touch()
+    first, second = (map_scene(level_classifier(10.0), str(tmp_path), tmp_path / "map.tif") for _ in range(2))
+    assert first.windows == second.windows == 12

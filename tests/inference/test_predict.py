@@ -131,3 +131,14 @@ def test_an_onnx_model_needs_no_heavy_library(run, exported):
     *table, modules = subprocess.check_output(command, text=True).splitlines()
     assert table[1].split(",")[1] == "forest"
     assert not {"jax", "flax", "onnx", "rasterio", "matplotlib", "scipy"} & set(modules.split())
+
+
+def test_a_whole_scene_gets_one_warning_that_points_to_map(exported, msfd, tmp_path):
+    Image.new("RGB", (80, 80)).save(tmp_path / "finer.tif")
+    Image.new("RGB", (400, 300)).save(tmp_path / "frame.jpg")
+    assert "msfd map" not in msfd("predict", exported, tmp_path)[2]
+    for name in ("a.tif", "b.tif"):
+        Image.new("RGB", (400, 300)).save(tmp_path / name)
+    status, out, err = msfd("predict", exported, tmp_path)
+    assert (status, len(rows(out)), err.count("msfd map")) == (0, 4, 1)
+    assert "400×300 pixels, and the training images were 40×40" in err
