@@ -1,6 +1,7 @@
 """report.html: one page, with no script and no link to anything outside it."""
 
 import itertools
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ def template(name: str) -> jinja2.Template:
     )
     environment.filters.update(percent=_percent, decimal=_decimal, amount=_amount, duration=duration)
     environment.filters["commas"] = "{:,}".format
+    environment.tests["east_asian"] = lambda text: "W" in map(unicodedata.east_asian_width, text)
     return environment.get_template(name)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from msfd_jax.analysis.report import template
 from msfd_jax.analysis.results import write_results
 from msfd_jax.data.preprocessing import Preprocessing
 
@@ -105,6 +106,7 @@ def test_the_report_shows_the_figures(run):
     assert f"no image here: {NAMES[4]}" in html.unescape(page)
     assert page.count("<h3>") == 2
     assert "<b>" not in page
+    assert re.findall('class="upright">(.*?)<', page) == ["河流"]
 
 
 def test_mistakes_are_pictured_most_confident_first(run):
@@ -133,11 +135,26 @@ def test_a_thousand_classes_stay_small_and_lead_with_the_worst(tmp_path):
     assert all(path.stat().st_size < 500_000 for path in tmp_path.iterdir())
 
 
+def study_page():
+    Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "PNG")
+    rows = ((name, "", "" if name == "<b>" else "+1") for name in NAMES)
+    section = "<b>", "9 test images", rows, {"tsne": base64.b64encode(picture.getvalue()).decode()}
+    return template("study.html").render(
+        title="<b>", headings=("Method", "Paper", "Gain"), sections=[section]
+    )
+
+
+def test_a_study_leaves_out_empty_columns_and_says_what_its_figures_are():
+    assert rows_of(study_page(), "variants")[:3] == [["Method", "Gain"], ["<b>", ""], ["=1+1", "+1"]]
+    assert "<figcaption>t-SNE" in study_page()
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-def test_a_browser_shows_names_as_text_and_requests_nothing(run, tmp_path):
+@pytest.mark.parametrize("kind", ["run", "study"])
+def test_a_browser_shows_names_as_text_and_requests_nothing(kind, run, tmp_path):
     # The page's content security policy turns any request into a console error. One is added, to prove it.
-    page = tmp_path / "checked.html"
-    page.write_text(run[1].replace("</body>", '<img src="control.png"></body>'), encoding="utf-8")
+    page, text = tmp_path / "checked.html", run[1] if kind == "run" else study_page()
+    page.write_text(text.replace("</body>", '<img src="control.png"></body>'), encoding="utf-8")
     flags = [
         "--headless",
         "--dump-dom",
@@ -157,4 +174,5 @@ def test_a_browser_shows_names_as_text_and_requests_nothing(run, tmp_path):
     )
     assert ["control.png" in line for line in browser.stderr.splitlines() if ":CONSOLE" in line] == [True]
     assert not re.search("<(b|script)>", browser.stdout)
-    assert [row[0] for row in rows_of(browser.stdout, "matrix")[1:]] == NAMES
+    table = "matrix" if kind == "run" else "variants"
+    assert [row[0] for row in rows_of(browser.stdout, table)[1:]] == NAMES
