@@ -1,18 +1,20 @@
-"""Every command and the main functions, on a small input and on ten times as much. Prints Markdown.
+"""Every command and public function, on a small input and on ten times as much, cold and warm.
 
-    python benchmarks/commands.py FOLDER [--only predict map]
+    python benchmarks/commands.py FOLDER [--only predict map functions]
 
-The inputs are generated in FOLDER, once. commands.md has the method and the results.
+The inputs are generated in FOLDER, once. A whole run rewrites the tables of commands.md.
 """
 
 import argparse
+import collections
 import json
+import os
 import re
 import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +23,11 @@ import rasterio
 import shapely
 from data import generate
 from maps import GROUND_SIZE, make_scene
-from processes import MSFD, watch
+from processes import MSFD, Finished, watch
 
 import msfd_jax
 
+PAGE, HEADING = Path(__file__).with_suffix(".md"), "## Results\n"
 SCALES = (1, 10)
 IMAGES, SCENE_SIDE, POLYGONS, LOSS_BATCH = 300, 2000, 36, 32  # at scale 1
 
@@ -46,12 +49,13 @@ COMMANDS = {
     "map, int8": "map INT8 SCENE --output OUT/map.tif",
     "map, int8, polygons": "map INT8 SCENE --output OUT/map.geojson",
 }
+INPUTS = {"IMAGES": "images", "SCENE": "scene.tif", "PLOTS": "plots.gpkg", "STUDY": "study.py"}
+PRODUCTS = {"RUN": ("train", "run"), "INT8": ("export --int8", "int8.onnx")}  # which command makes each
 STUDY = """from msfd_jax import Study
 
 def get_config():
     base = {role: {"name": "tiny", "weights": ""} for role in ("student", "teacher")}
-    variants = {"alone": {"method": "student"}, "msfd": {}}
-    return Study(base=base, variants=variants, repeats=1, confusion="msfd")
+    return Study(base=base, variants={"msfd": {}}, repeats=1, confusion="msfd")
 """
 
 
@@ -66,57 +70,62 @@ def make_plots(path: Path, scene: Path, count: int) -> None:
         pyogrio.raw.write(path, shapes, classes, ["class"], crs=raster.crs.to_wkt(), geometry_type="Polygon")
 
 
-def command(name: str, folder: Path, out: Path) -> list[str]:
-    """One of `COMMANDS`, on the inputs in `folder`."""
-    places = {"IMAGES": "images", "SCENE": "scene.tif", "PLOTS": "plots.gpkg", "STUDY": "study.py"}
-    places |= {"RUN": "run", "INT8": "int8.onnx"}
-    paths = {key: folder / place for key, place in places.items()} | {"OUT": out}
-    pattern = re.compile("|".join(paths))
-    return [*MSFD, *(pattern.sub(lambda key: str(paths[key[0]]), word) for word in COMMANDS[name].split())]
+def output_of(name: str, folder: Path) -> Path:
+    return folder / "outputs" / re.sub(r"\W+", "_", name)
+
+
+def run_command(name: str, folder: Path, **environment: str) -> Finished:
+    """Runs one of `COMMANDS` afresh on the inputs in `folder`, after any whose output it needs."""
+    paths = {key: folder / place for key, place in INPUTS.items()} | {"OUT": output_of(name, folder)}
+    for key, (maker, place) in PRODUCTS.items():
+        paths[key] = output_of(maker, folder) / place
+        if key in COMMANDS[name] and not paths[key].exists():
+            run_command(maker, folder)
+    shutil.rmtree(paths["OUT"], ignore_errors=True)
+    words = (re.sub("|".join(paths), lambda key: str(paths[key[0]]), w) for w in COMMANDS[name].split())
+    return watch([*MSFD, *words], **environment)
 
 
 def make_inputs(folder: Path, scale: int) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    generate(folder / "images", IMAGES * scale)
-    make_scene(folder / "scene.tif", round(SCENE_SIDE * scale**0.5), "deflate")
-    make_plots(folder / "plots.gpkg", folder / "scene.tif", POLYGONS * scale)
-    (folder / "study.py").write_text(STUDY)
-    for name in ("train", "export --int8"):
-        watch(command(name, folder, folder))
+    generate(folder / INPUTS["IMAGES"], IMAGES * scale)
+    make_scene(scene := folder / INPUTS["SCENE"], round(SCENE_SIDE * scale**0.5), "deflate")
+    make_plots(folder / INPUTS["PLOTS"], scene, POLYGONS * scale)
+    (folder / INPUTS["STUDY"]).write_text(STUDY)
 
 
-def command_cells(name: str, folder: Path) -> tuple[list[float], int]:
-    """Seconds with empty caches and then with full ones, and the peak memory."""
-    with tempfile.TemporaryDirectory() as cache:
-        runs = [
-            watch(command(name, folder, Path(cache, out)), MSFD_CACHE=cache, MPLCONFIGDIR=cache)
-            for out in ("cold", "warm")
-        ]
-    return [run.seconds for run in runs], max(run.peak_bytes for run in runs)
+def command_row(name: str, folders: Iterable[Path]) -> str:
+    runs = []
+    for folder in folders:
+        with tempfile.TemporaryDirectory() as cache:
+            runs += [
+                run_command(name, folder, MSFD_CACHE=cache, MPLCONFIGDIR=cache) for _ in ("cold", "warm")
+            ]
+    words, comma, model = name.partition(",")
+    cells = " | ".join(f"{run.seconds:.1f} ({run.cpu_seconds:.1f})" for run in runs)
+    return f"| `{words}`{comma}{model} | {cells} | {max(run.peak_bytes for run in runs) / 1e9:.1f} |"
 
 
-def time_functions(folder: Path, scale: int) -> dict[str, list[float]]:
-    """Seconds for each function's first call in this process, and for the best of three more."""
+def time_functions(folder: Path, scale: int) -> dict[str, list[tuple[float, float]]]:
+    """Wall and processor seconds for each function's first call in this process, and for its second."""
     import jax
 
     from msfd_jax import losses
     from msfd_jax.data.images import find_images, read_image
 
-    timings = {}
+    timings = collections.defaultdict(list)
 
     def record(name: str, call: Callable[..., object], *arguments: object) -> object:
-        seconds = []
-        for _ in range(4):
-            start = time.perf_counter()
+        for _ in ("cold", "warm"):
+            start, spent = time.perf_counter(), time.process_time()
             result = jax.block_until_ready(call(*arguments))
-            seconds.append(time.perf_counter() - start)
-        timings[name] = [seconds[0], min(seconds[1:])]
+            timings[name].append((time.perf_counter() - start, time.process_time() - spent))
         return result
 
     record("`load_config`", msfd_jax.load_config, "siri")
-    pixels = np.stack([read_image(path) for path in find_images(folder / "images")])
-    for name, model in (("run", "run"), ("int8", "int8.onnx")):
-        classifier = record(f"`Classifier.load`, {name}", msfd_jax.Classifier.load, folder / model)
+    pixels = np.stack([read_image(path) for path in find_images(folder / INPUTS["IMAGES"])])
+    for key, (maker, place) in PRODUCTS.items():
+        name, model = key.lower(), output_of(maker, folder) / place
+        classifier = record(f"`Classifier.load`, {name}", msfd_jax.Classifier.load, model)
         record(f"`Classifier.predict`, {name}", classifier.predict, pixels)
 
     # The first two stages of a ResNet-18 and a ResNet-50, at 200 px.
@@ -125,6 +134,7 @@ def time_functions(folder: Path, scale: int) -> dict[str, list[float]]:
     student, teacher, *stages = jax.block_until_ready([jax.random.uniform(key, (count, *s)) for s in shapes])
     labels, pairs = np.arange(count) % 12, [stages[:2], stages[2:]]
     for name, arguments in {
+        "cross_entropy": (student, labels),
         "softened_kl": (student, teacher),
         "hinton_loss": (student, teacher, labels),
         "stage_distance": pairs[0],
@@ -134,10 +144,23 @@ def time_functions(folder: Path, scale: int) -> dict[str, list[float]]:
     return timings
 
 
+def tables(root: Path, folders: Sequence[Path], only: tuple[str, ...]) -> Iterator[str]:
+    columns = "Small, cold | Small, warm | Tenfold, cold | Tenfold, warm"
+    yield f"| Command, s | {columns} | Peak memory, GB |\n" + "|---" * 6 + "|"
+    yield from (command_row(name, folders) for name in COMMANDS if name.startswith(only))
+    if "functions".startswith(only):
+        yield f"\n| Function, ms | {columns} |\n" + "|---" * 5 + "|"
+        child = [sys.executable, __file__, root, "--child"]
+        small, large = (json.loads(watch([*child, scale]).output) for scale in SCALES)
+        for name in small:
+            cells = (f"{1000 * wall:,.1f} ({1000 * cpu:,.1f})" for wall, cpu in small[name] + large[name])
+            yield f"| {name} | {' | '.join(cells)} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="commands, or: functions")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="print these alone")
     parser.add_argument("--child", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     folders = {scale: args.folder.resolve() / f"x{scale}" for scale in SCALES}
@@ -145,23 +168,18 @@ def main() -> None:
         print(json.dumps(time_functions(folders[args.child], args.child)))
         return
     for scale, folder in folders.items():
-        if not (folder / "int8.onnx").exists():
+        if not (folder / INPUTS["STUDY"]).exists():
             make_inputs(folder, scale)
 
-    columns = "Small, cold | Small, warm | Tenfold, cold | Tenfold, warm"
-    print(f"| Command, s | {columns} | Peak memory, GB |\n" + "|---" * 6 + "|")
-    for name in (name for name in COMMANDS if name.startswith(tuple(args.only))):
-        (small, _), (large, peak) = (command_cells(name, folder) for folder in folders.values())
-        words, comma, model = name.partition(",")
-        cells = " | ".join(f"{seconds:.1f}" for seconds in small + large)
-        print(f"| `{words}`{comma}{model} | {cells} | {peak / 1e9:.1f} |", flush=True)
-    if "functions".startswith(tuple(args.only)):
-        print(f"\n| Function, ms | {columns} |\n" + "|---" * 5 + "|")
-        child = [sys.executable, __file__, args.folder, "--child"]
-        small, large = (json.loads(watch([*child, scale]).output) for scale in SCALES)
-        for name in small:
-            cells = (f"{1000 * seconds:,.{2 * (seconds < 0.01)}f}" for seconds in small[name] + large[name])
-            print(f"| {name} | {' | '.join(cells)} |")
+    start, lines = time.perf_counter(), []
+    for line in tables(args.folder, list(folders.values()), tuple(args.only)):
+        print(line, flush=True)
+        lines.append(line)
+    if args.only == [""]:
+        minutes = (time.perf_counter() - start) / 60
+        lines.insert(0, f"The whole run took {minutes:.0f} minutes on {os.cpu_count()} cores.\n")
+        method = PAGE.read_text(encoding="utf-8").partition(HEADING)[0]
+        PAGE.write_text("\n".join([method + HEADING, *lines, ""]), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def main() -> None:
     for name in args.models:
         classifier = Classifier.load(model := args.folder / MODELS[name])
         before = bare_rate(classifier)
-        seconds, peak, _ = watch([*MSFD, "map", model, scene, "--output", scene.with_name("map.tif")])
+        seconds, _, peak, _ = watch([*MSFD, "map", model, scene, "--output", scene.with_name("map.tif")])
         bare, rate = (before + bare_rate(classifier)) / 2, (-(-args.side // CHIP)) ** 2 / seconds
         print(
             f"| {name} | {args.side:,}², {args.compress} | {seconds:.1f} s | {rate:.0f} | {bare:.0f} "

@@ -80,7 +80,9 @@ def training_charts(rows: Sequence[Mapping[str, Any]], networks: Sequence[str]) 
     colours = {name: index for index, name in enumerate(["total", *networks])}
     for key, points in curves.items():
         kind, _, name = key.partition("/")
-        if kind == "loss" and (not name or any(value for _, value in points)):
+        if kind == "loss" and (
+            not name or (points != curves.get("loss") and any(value for _, value in points))
+        ):
             name = name or "total"
             losses.append(Line(name.replace("_", " "), points, colours.setdefault(name, len(colours))))
         elif kind in ("train_accuracy", "val_accuracy"):

@@ -53,3 +53,8 @@ def test_any_pixels_become_a_picture(dtype, band_count, values, expected, note):
     shown = np.asarray(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))))
     np.testing.assert_allclose(shown[8, 8], expected, atol=2)
     assert note in picture_note(preprocessing) if note else not picture_note(preprocessing)
+
+
+def test_a_lone_term_is_not_drawn_over_the_total():
+    (chart,) = training_charts([{"epoch": 1, "loss": 2.0, "loss/student": 2.0}], ["student"])
+    assert [line.name for line in chart.lines] == ["total"]
