@@ -25,6 +25,8 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     # Importing JAX takes a second, which `--help` and ONNX models should not pay.
+    if name == "losses":
+        return importlib.import_module(f"{__name__}.losses")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

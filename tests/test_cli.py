@@ -76,3 +76,9 @@ def test_the_bare_command_lists_the_others_and_gives_its_version(msfd, capsys):
     with pytest.raises(SystemExit):
         msfd()
     assert "cut labelled chips" in capsys.readouterr().out
+
+
+def test_the_losses_need_only_jax_and_optax():
+    others = {"flax", "jaxtyping", "ml_collections", "orbax", "PIL", "platformdirs", "rasterio", "sklearn"}
+    loaded = _after("import msfd_jax; msfd_jax.losses.msfd_loss")
+    assert "optax" in loaded and not others & loaded
