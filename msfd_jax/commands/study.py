@@ -1,4 +1,4 @@
-"""Trains a grid of runs, or resumes it, and compares them. --config.KEY=VALUE changes every run."""
+"""Train a grid of runs, or resume it, and compare them. --config.KEY=VALUE changes every run."""
 
 import argparse
 from pathlib import Path

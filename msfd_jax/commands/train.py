@@ -1,4 +1,4 @@
-"""Trains a classifier, or resumes training it. Change any setting with --config.KEY=VALUE."""
+"""Train a classifier, or resume training it. Change any setting with --config.KEY=VALUE."""
 
 import argparse
 from pathlib import Path

@@ -69,12 +69,12 @@ def draw_landscape(side: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     random, names, pitch = np.random.default_rng(seed), list(CLASSES), _CANVAS * 3 // 5
     grid = np.mgrid[0 : side + pitch : pitch, 0 : side + pitch : pitch].reshape(2, -1).T
     centres = grid + random.integers(-pitch // 4, pitch // 4, grid.shape)
-    places = np.dstack(np.mgrid[:side, :side])
+    places = np.indices((side, side)).transpose(1, 2, 0)
     parcels = KDTree(centres).query(places)[1]
     uses = np.array([names.index(name) for name in ("forest", "fields", "housing", "industry")])
     density = _noise(random, 5, side)[tuple(centres.clip(0, side - 1).T)]
     chosen = uses[np.digitize(density, np.quantile(density, (0.3, 0.6, 0.82)))]
-    plots = np.stack([_Plot(random).paint(names[index]) for index in chosen])
+    plots = np.stack([np.asarray(_Plot(random).paint(names[index])) for index in chosen])
     rows, columns = (places - centres[parcels] + _CANVAS // 2).clip(0, _CANVAS - 1).transpose(2, 0, 1)
     pixels, classes = plots[parcels, rows, columns].astype(np.float32), chosen[parcels]
 

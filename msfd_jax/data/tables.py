@@ -48,10 +48,8 @@ def read_table(
     columns = {column: header.index(column) for column in (*required, *optional) if column in header}
     rows: dict[int, dict[str, str]] = {}
     first_lines: dict[str, int] = {}
-    reader, line = (
-        csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True),
-        start + 1,
-    )
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
     try:
         for cells in reader:
             if any(map(str.strip, cells)) and _column_names(cells) != header:

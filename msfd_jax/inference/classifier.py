@@ -85,7 +85,8 @@ class Classifier:
 
         A file that the model cannot take is an error or, given `unreadable`, is reported there and skipped.
         """
-        footprint, scenes = self.card.footprint, []
+        footprint = self.card.footprint
+        scenes: list[str] = []
 
         def load(numbered: tuple[int, Image]) -> np.ndarray | None:
             index, image = numbered

@@ -110,9 +110,8 @@ def _model_bands(tile: Tile, preprocessing: Preprocessing, chosen: Sequence[int]
     """The scene's band for each band that the model uses."""
     count, used = tile.count - tile.alpha, len(preprocessing.bands)
     if tile.dtype != preprocessing.dtype:
-        preprocessing.prepare(
-            np.zeros((1, 1, count), tile.dtype), str(tile.path)
-        )  # raises, naming both types
+        # This raises, and names both types.
+        preprocessing.prepare(np.zeros((1, 1, count), tile.dtype), str(tile.path))
     if chosen and len(chosen) != used:
         raise InputError(f"--bands names {len(chosen)} and the model uses {used}. Name one for each of them.")
     if chosen or count == preprocessing.band_count:

@@ -118,7 +118,10 @@ def save_model(
     folder: str | Path, card: ModelCard, variables: Mapping[str, Any], training_hashes: Iterable[str]
 ) -> None:
     """Writes a whole model folder, or leaves what was there."""
-    weights = safetensors.numpy.save(dict(_flatten(variables)))
+    from flax.traverse_util import flatten_dict  # An ONNX model loads no JAX.
+
+    arrays = {name: np.asarray(leaf, order="C") for name, leaf in flatten_dict(variables, sep="/").items()}
+    weights = safetensors.numpy.save(arrays)
     with files.staged(Path(folder)) as draft:
         draft.mkdir()
         (draft / WEIGHTS).write_bytes(weights)
@@ -134,19 +137,14 @@ def load_card(path: str | Path) -> tuple[ModelCard, str]:
 
 def load_model(path: str | Path) -> tuple[ModelCard, dict[str, Any]]:
     """The card and the variables, as nested dicts of NumPy arrays, of a run or model folder."""
+    from flax.traverse_util import unflatten_dict
+
     card, checksum = load_card(folder := find_model(path))
-    variables: dict[str, Any] = {}
     with refusing_damage(folder / WEIGHTS):
         weights = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != checksum:
             raise ValueError(f"its checksum is not the one in {CARD}")
-        for name, array in sorted(safetensors.numpy.load(weights).items()):
-            *parents, leaf = name.split("/")
-            branch = variables
-            for parent in parents:
-                branch = branch.setdefault(parent, {})
-            branch[leaf] = array
-    return card, variables
+        return card, unflatten_dict(dict(sorted(safetensors.numpy.load(weights).items())), sep="/")
 
 
 def load_training_hashes(path: str | Path) -> frozenset[str]:
@@ -154,11 +152,3 @@ def load_training_hashes(path: str | Path) -> frozenset[str]:
     file = find_model(path) / HASHES
     with refusing_damage(file):
         return frozenset(file.read_text(encoding="ascii").split())
-
-
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    for name, branch in tree.items():
-        if isinstance(branch, Mapping):
-            yield from _flatten(branch, f"{prefix}{name}/")
-        else:
-            yield prefix + name, np.asarray(branch, order="C")
