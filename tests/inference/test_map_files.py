@@ -105,7 +105,7 @@ def test_more_than_255_classes_keep_their_numbers(tmp_path, scene):
     map_scene(classifier, [scene], tmp_path / "map.tif")
     with rasterio.open(tmp_path / "map.tif") as made:
         assert (made.read(1) == 299).all() and made.nodata == 65535
-        assert len({made.colormap(1)[index] for index in range(300)}) == 300
+        assert len(set(map(made.colormap(1).get, range(300)))) == 300
 
 
 def test_water_is_blue_and_forest_green():
