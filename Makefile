@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test gpu
@@ -14,12 +14,12 @@ test: .venv/installed
 
 # Run it in an environment that has the cuda, dev and peers extras.
 gpu:
-	$(PYTHON) -c "import jax; jax.devices('gpu')"
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -q -n 4 tests/test_losses.py tests/models/test_networks.py \
+	python3 -c "import jax; jax.devices('gpu')"
+	XLA_PYTHON_CLIENT_PREALLOCATE=false python3 -m pytest -q -n 4 tests/test_losses.py tests/models/test_networks.py \
 		tests/training/test_methods.py tests/inference/test_predict.py
-	$(PYTHON) benchmarks/train.py
+	python3 benchmarks/train.py
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

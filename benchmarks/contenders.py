@@ -19,7 +19,7 @@ from msfd_jax.config import make_config
 from msfd_jax.data.dataset import load_dataset
 
 TURN_SECONDS, MOST_STEPS = 2.5, 16
-Work = Callable[[int], int]
+type Work = Callable[[int], int]
 """Does at most so many steps, waits for them, and returns how many images they took."""
 
 

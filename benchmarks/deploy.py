@@ -33,7 +33,7 @@ from msfd_jax.inference.predict import predict_files
 ROUNDS, BATCH_SIZES = 7, (4, 16, 32)
 BASELINE = "PyTorch float32, channels_last"
 
-Job = tuple[Callable[[], object], int]  # a call, and the images that it classifies
+type Job = tuple[Callable[[], object], int]  # a call, and the images that it classifies
 
 
 def rate(job: Job, seconds: float) -> float:

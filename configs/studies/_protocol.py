@@ -1,4 +1,4 @@
-"""What the studies of the distillation paper share."""
+"""What the shipped studies share."""
 
 from typing import Any
 
@@ -10,13 +10,18 @@ from msfd_jax.config import choose_preset, load_config
 CPU = {"data.image_size": 64, "train.epochs": 30, "train.schedule": "cosine"}
 
 
+def named_sets(*keys: str, preset: str = "") -> dict[str, dict[str, Any]]:
+    """SIRI-WHU and UC Merced, each as some of the `data` settings of its config."""
+    sets = {name: load_config(name + preset).data for name in ("siri", "ucmerced")}
+    return {name: {f"data.{key}": data[key] for key in keys} for name, data in sets.items()}
+
+
 def protocol(preset: str) -> dict[str, Any]:
     """A study's `base`, `sets` and `repeats`: the paper's, or with `cpu` a version for a few cores."""
     changes = choose_preset(preset, {"cpu": CPU})
-    sets = {name: load_config(f"{name}:paper").data for name in ("siri", "ucmerced")}
     keys = ("source", "ground_size") if preset else ("source", "ground_size", "image_size")
     return {
         "base": {**PAPER, **changes},
-        "sets": {name: {f"data.{key}": data[key] for key in keys} for name, data in sets.items()},
+        "sets": named_sets(*keys, preset=":paper"),
         "repeats": 3 if preset else 5,
     }

@@ -3,17 +3,17 @@
 msfd study --config two_stage
 """
 
-from msfd_jax.config import choose_preset, load_config
+from msfd_jax.configs.studies._protocol import named_sets
+
+from msfd_jax.config import choose_preset
 from msfd_jax.studies.design import Study
 
 
 def get_config(preset: str = "") -> Study:
-    sets = {name: load_config(name).data for name in ("ucmerced", "siri")}
-    keys = ("source", "ground_size", "image_size")
     return Study(
         variants={"two_stage": {"method": "two_stage"}},
         base={"data.train_share": 0.8, "data.validation": 0.125, **choose_preset(preset, {})},
-        sets={name: {f"data.{key}": data[key] for key in keys} for name, data in sets.items()},
+        sets=named_sets("source", "ground_size", "image_size"),
         paper={"ucmerced": {"two_stage": "92.4%", "two_stage: forest_on_features": "86.9%"}},
         embeddings={
             "Pixels": ("two_stage", None),

@@ -35,7 +35,7 @@ _CHUNK_BYTES = 2**20
 _UNUSED_DAYS = 30
 _MOST_NAMED = 100
 
-Fill = Callable[[Item, np.ndarray], None]
+type Fill = Callable[[Item, np.ndarray], None]
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from msfd_jax.data import ground
 from msfd_jax.data.scene_files import Tile, open_file, read_window, refusing_unreadable
 from msfd_jax.errors import InputError
 
-Box = tuple[int, int, int, int]
+type Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
 
 MIN_WINDOW = 8  # pixels

@@ -27,7 +27,7 @@ _TILES = np.array([(172, 96, 72), (146, 92, 76), (110, 108, 114), (196, 186, 172
 _METAL = np.array([(214, 216, 216), (170, 178, 186), (98, 130, 168), (150, 126, 112)])
 _SHADOW = (16, 22, 28, 130)
 
-Colour = tuple[int, ...]
+type Colour = tuple[int, ...]
 
 
 def demo_folder() -> Path:

@@ -121,7 +121,8 @@ def _lay_out(source: Source, footprint: Footprint) -> tuple[dict[Item, Box], np.
     counts = {item: (fact["size"] / fact["window"] + 0.25).astype(int) for item, fact in scenes.items()}
     every = math.ceil(sum(map(math.prod, counts.values())) / MAX_WINDOWS)
     source.items = [item for item in source.items if item not in scenes]
-    boxes, outlines, passed = {}, [np.full((len(source.items), 4, 2), np.nan)], 0
+    boxes: dict[Item, Box] = {}
+    outlines, passed = [np.full((len(source.items), 4, 2), np.nan)], 0
     for item, fact in scenes.items():
         if fact["window"].min() < MIN_WINDOW:
             raise InputError(

@@ -1,5 +1,6 @@
 """A trained model, ready to classify arrays and files."""
 
+import itertools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,13 +11,13 @@ import numpy as np
 
 from msfd_jax.data.images import read_image
 from msfd_jax.errors import InputError
-from msfd_jax.inference.batches import Item, batched, prefetched
 from msfd_jax.inference.model_folder import ModelCard
+from msfd_jax.inference.prefetch import prefetched
 from msfd_jax.inference.value_check import ValueCheck
 
 log = logging.getLogger(__name__)
 
-Image = np.ndarray | str | os.PathLike[str]
+type Image = np.ndarray | str | os.PathLike[str]
 _SCENE_CHIPS = 4  # A TIFF of this many chips a side is more likely a scene than a finer chip.
 
 
@@ -112,7 +113,7 @@ class Classifier:
                 "scene piece by piece, use msfd map.", scenes[0], footprint.width, footprint.height,
             )  # fmt: skip
 
-    def stream(
+    def stream[Item](
         self,
         load: Callable[[Item], np.ndarray | None],
         items: Iterable[Item],
@@ -124,13 +125,13 @@ class Classifier:
         about the pixels' values is logged at the end, and given to `warned`.
         """
 
-        def classify(batch: list[Item]) -> list[tuple[Item, np.ndarray, np.ndarray]]:
+        def classify(batch: Iterable[Item]) -> list[tuple[Item, np.ndarray, np.ndarray]]:
             loaded = [(item, pixels) for item in batch if (pixels := load(item)) is not None]
             rows = self.predict_prepared(np.array([pixels for _, pixels in loaded]))
             return [(*pair, row) for pair, row in zip(loaded, rows, strict=True)]
 
         check = ValueCheck(self.card)
-        for batch in prefetched(classify, batched(items, self.batch_size)):
+        for batch in prefetched(classify, itertools.batched(items, self.batch_size)):
             for item, pixels, probabilities in batch:
                 check.add(pixels[None])
                 yield item, probabilities

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import os
 import time
@@ -13,7 +14,6 @@ import onnx
 from msfd_jax import files
 from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
-from msfd_jax.inference.batches import batched
 from msfd_jax.inference.classifier import Classifier
 from msfd_jax.inference.jax_engine import JaxEngine, calibrated_logits
 from msfd_jax.inference.onnx_engine import OnnxEngine, metadata
@@ -123,7 +123,7 @@ def _measure(
     classifier = Classifier(OnnxEngine(path))
     classifier.predict_prepared(images.calibration[: classifier.batch_size])  # the first run allocates
     parts, seconds = [], 0.0
-    for indices in batched(images.trial, 16 * classifier.batch_size):
+    for indices in itertools.batched(images.trial, 16 * classifier.batch_size):
         pixels = images.read(np.array(indices))
         began = time.perf_counter()
         parts.append(classifier.predict_prepared(pixels).argmax(axis=1))

@@ -13,7 +13,6 @@ from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
 from msfd_jax.inference.model_folder import ModelCard
 from msfd_jax.models.cost import count_operations, count_parameters
-from msfd_jax.models.cpu_kernels import compiler_options
 from msfd_jax.models.networks import ARCHITECTURES, build_network
 
 # In a batch on a CPU. Every call folds and reads all the weights, which a few small images would not repay.
@@ -49,7 +48,6 @@ class JaxEngine:
         logits = functools.partial(calibrated_logits, self.card, tuned=on_cpu)
         self._forward = jax.jit(
             lambda variables, pixels: jax.nn.softmax(logits(variables, pixels)),
-            compiler_options=compiler_options(),
         )
         with model_folder.refusing_damage(self.folder):  # a card that does not describe these weights
             self._forward.eval_shape(

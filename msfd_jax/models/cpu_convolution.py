@@ -48,7 +48,7 @@ def _turn(kernel: Kernel) -> Kernel:
 
 def _dense(x: Images, kernel: Kernel, stride: int) -> Images:
     size = len(kernel)
-    if size > 1 and x.dtype == jnp.float32:
+    if 1 < size < min(x.shape[1:3]) and x.dtype == jnp.float32:  # On smaller maps it is far slower.
         return plain_ops.convolve(x, kernel, stride)
     windows = patches(x, size, stride)
     runs = kernel.reshape(size, -1, kernel.shape[3])

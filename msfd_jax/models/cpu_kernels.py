@@ -4,7 +4,6 @@ Its padding, concatenation and transposed products are several times slower, and
 transposition that it fuses with the arithmetic before it. Hence the barriers and the fixed layouts.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -14,12 +13,6 @@ from jaxtyping import Array, Float, Shaped
 from msfd_jax.models.plain_ops import Images
 
 materialize = lax.optimization_barrier
-
-
-def compiler_options() -> dict[str, str | bool]:
-    """Before JAX 0.11, the CPU compiler drops barriers ahead of fusion. That changes only the speed."""
-    old_cpu = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11)
-    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if old_cpu else {}
 
 
 def rows(x: Shaped[Array, "... columns"]) -> Shaped[Array, "rows columns"]:

@@ -14,8 +14,8 @@ from msfd_jax.models.plain_ops import EPSILON, Channels, Images, Kernel
 
 __all__ = ["convolve", "convolve_and_normalize", "rectified_pool"]
 
-Normalized = tuple[Images, Channels, Channels]
-Matrix = Float[Array, "rows columns"]
+type Normalized = tuple[Images, Channels, Channels]
+type Matrix = Float[Array, "rows columns"]
 
 
 @jax.custom_vjp

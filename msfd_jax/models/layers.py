@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from msfd_jax.models import cpu_ops, plain_ops
 from msfd_jax.models.plain_ops import Images
 
-Outputs = tuple[Float[Array, "batch classes"], Sequence[Images]]
+type Outputs = tuple[Float[Array, "batch classes"], Sequence[Images]]
 
 # Flax's default of 0.99 leaves the statistics stale at the end of a short run.
 MOMENTUM = 0.9

@@ -16,9 +16,9 @@ from msfd_jax.models.mobilenet import STAGE_ENDS, MobileNetV2
 from msfd_jax.models.resnet import ResNet
 from msfd_jax.models.two_stage import PixelCnn, TwoStage
 
-Variables = dict[str, Any]
+type Variables = dict[str, Any]
 
-Builder = Callable[..., nn.Module]
+type Builder = Callable[..., nn.Module]
 
 RESNETS: dict[str, Builder] = {
     "resnet18": functools.partial(ResNet, depths=(2, 2, 2, 2)),

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-Images = Float[Array, "batch height width channels"]
-Kernel = Float[Array, "size size inputs outputs"]
-Channels = Float[Array, " channels"]
+type Images = Float[Array, "batch height width channels"]
+type Kernel = Float[Array, "size size inputs outputs"]
+type Channels = Float[Array, " channels"]
 
 EPSILON = 1e-5
 

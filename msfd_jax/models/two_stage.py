@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from msfd_jax.models.layers import ConvNorm, Outputs
 from msfd_jax.models.plain_ops import EPSILON, Images
 
-Features = Float[Array, "batch features"]
+type Features = Float[Array, "batch features"]
 
 DROPOUT = 0.5
 

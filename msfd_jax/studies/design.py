@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from msfd_jax.config import checked, flatten, make_config, run_file
 from msfd_jax.errors import InputError
 
-Settings = Mapping[str, Any]
+type Settings = Mapping[str, Any]
 
 
 class Run(NamedTuple):

@@ -59,7 +59,7 @@ class _Forecast:
     def say(self, runs: Sequence[Run]) -> None:
         if self._rate:
             seconds = sum(map(self._total, runs)) / self._rate
-            log.info("The study has %d runs left: about %s.", len(runs), duration(seconds))
+            log.info("Runs left in the study: %d, or about %s.", len(runs), duration(seconds))
 
 
 def _check_earlier_runs(study: Study, sets: set[str], workdir: Path, overrides: Settings) -> None:

@@ -10,9 +10,9 @@ import scipy.stats
 from msfd_jax.analysis.report import duration
 from msfd_jax.studies.design import Run, Study
 
-Results = Mapping[Run, Mapping[str, Any]]
+type Results = Mapping[Run, Mapping[str, Any]]
 """The results.json of each finished run."""
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 HEADINGS = ("Method", "Runs", "Accuracy, %", "Gain, points (95% interval)", "Paper", "Parameters", "Time")
 

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from msfd_jax.training import devices
 from msfd_jax.training.inputs import Samples
 
-Feed = Callable[[np.ndarray], jax.Array]
+type Feed = Callable[[np.ndarray], jax.Array]
 """From indices whose last axis is the batch to their raw pixels, sharded along that axis."""
 
 

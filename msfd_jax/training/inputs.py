@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from msfd_jax.data.augment import augment
+from msfd_jax.data.augment import augment, relight
 from msfd_jax.data.batches import Epoch
 from msfd_jax.data.dataset import Dataset
 
-View = Callable[[PRNGKeyArray, Array], Array]
+type View = Callable[[PRNGKeyArray, Array], Array]
 """From a stored batch to a random view of it, which all the networks see."""
 
 
@@ -62,6 +63,8 @@ def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
     scale = dataset.preprocessing.scale
 
     def view(key: PRNGKeyArray, pixels: Array) -> Array:
-        return scale(augment(key, pixels, **config.augment)).astype(config.train.precision)
+        (first, second), a = jax.random.split(key), config.augment
+        moved = augment(first, pixels, turns=a.turns, shift=a.shift, zoom=a.zoom)
+        return relight(second, scale(moved), a.light).astype(config.train.precision)
 
     return Inputs(dataset.train, dataset.val, len(dataset.class_names), view, scale, dataset.unlabeled)

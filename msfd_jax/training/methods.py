@@ -11,9 +11,9 @@ from msfd_jax import losses
 from msfd_jax.models.layers import Outputs
 from msfd_jax.training import optimizers, user_loss
 
-Targets = Float[Array, "batch classes"]
-Terms = dict[str, Float[Array, ""]]
-Loss = Callable[[Mapping[str, Outputs], Targets], tuple[Float[Array, ""], Terms]]
+type Targets = Float[Array, "batch classes"]
+type Terms = dict[str, Float[Array, ""]]
+type Loss = Callable[[Mapping[str, Outputs], Targets], tuple[Float[Array, ""], Terms]]
 """From each role's logits and stages to the batch's loss and its named terms."""
 
 

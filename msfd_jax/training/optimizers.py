@@ -9,9 +9,9 @@ import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-Schedule = Callable[[float], optax.ScalarOrSchedule]
+type Schedule = Callable[[float], optax.ScalarOrSchedule]
 """From a peak learning rate to the rate at each step."""
-Builder = Callable[[ConfigDict, Schedule], optax.GradientTransformation]
+type Builder = Callable[[ConfigDict, Schedule], optax.GradientTransformation]
 
 MOMENTUM, WEIGHT_DECAY, MAX_NORM = 0.9, 5e-4, 3.0
 
@@ -21,8 +21,18 @@ def _kernels(params: Any) -> Any:
 
 
 def adamw(config: ConfigDict, schedule: Schedule) -> optax.GradientTransformation:
-    return optax.adamw(
-        schedule(config.train.learning_rate), weight_decay=config.train.weight_decay, mask=_kernels
+    """The last layer of a pretrained network has more to learn than the rest, and learns faster."""
+
+    def heads(params: Any) -> Any:
+        return {
+            role: {layer: layer == "head" and bool(config[role].weights) for layer in layers}
+            for role, layers in params.items()
+        }
+
+    train = config.train
+    return optax.chain(
+        optax.adamw(schedule(train.learning_rate), weight_decay=train.weight_decay, mask=_kernels),
+        optax.masked(optax.scale(train.head_factor), heads),
     )
 
 

@@ -8,13 +8,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from msfd_jax.models.cpu_kernels import compiler_options
 from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices
 from msfd_jax.training.feed import streaming
 from msfd_jax.training.inputs import Samples
 
-Forward = Callable[[Variables, jax.Array], jax.Array]
+type Forward = Callable[[Variables, jax.Array], jax.Array]
 
 # A CPU is fastest while the layers' outputs fit its cache, as they do for this many input values at once.
 CPU_VALUES, MOST_IMAGES = 4 * 200 * 200 * 3, 32
@@ -26,7 +25,7 @@ def _compiled(forward: Forward, mesh: Mesh) -> Forward:
         with jax.default_matmul_precision(None if devices.on_cpu() else "highest"):
             return forward(variables, pixels)
 
-    return jax.jit(exact, out_shardings=devices.sharding(mesh), compiler_options=compiler_options())
+    return jax.jit(exact, out_shardings=devices.sharding(mesh))
 
 
 def compute(forward: Forward, variables: Variables, examples: Samples, mesh: Mesh) -> np.ndarray:

@@ -26,7 +26,7 @@ from msfd_jax.training.stepper import Stepper, initial_state
 
 log = logging.getLogger(__name__)
 
-Watcher = Callable[[dict[str, Any]], None]
+type Watcher = Callable[[dict[str, Any]], None]
 """Is given each new line of metrics.jsonl."""
 
 
@@ -90,7 +90,7 @@ class Session:
 
         def validate(state: State) -> dict[str, float]:
             accuracies, learned = {}, variables_in(state)
-            for role, name in phase.trained.items() if len(inputs.val) else ():
+            for role, name in phase.trained.items() if len(inputs.val) and config.eval.each_epoch else ():
                 variables = join_layers(devices.replicate(frozen.get(role, {}), self.mesh), learned[name])
                 logits = compute_logits(self.networks[name], variables, inputs.val, inputs.scale, self.mesh)
                 accuracies[name] = float(np.mean(logits.argmax(1) == inputs.val.labels))

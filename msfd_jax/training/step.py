@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 from ml_collections import ConfigDict
 
 from msfd_jax.models import layers
@@ -17,7 +17,7 @@ from msfd_jax.models.networks import Variables, join_layers
 from msfd_jax.training.inputs import Inputs, View
 from msfd_jax.training.methods import Loss, Phase
 
-Metrics = dict[str, Array]
+type Metrics = dict[str, Array]
 
 WARM_UP = 0.15
 SHARPENING, RAMP = 3, 0.3
@@ -68,11 +68,11 @@ def make_recipe(
     return Recipe(cast, phase.loss, optimizer, inputs.view, steps, config.loss.label_smoothing, rows)
 
 
-def _targets(recipe: Recipe, labels: Array, outputs: Mapping[str, layers.Outputs], step: Array) -> Array:
+def _targets(recipe: Recipe, labels: Array, outputs: Mapping[str, layers.Outputs], step: ArrayLike) -> Array:
     """Smoothed labels. Where there is none, the networks' sharpened guess, trusted more as they learn."""
     if not recipe.unlabeled_rows:
         return optax.smooth_labels(labels, recipe.smoothing)
-    guess = jax.lax.stop_gradient(sum(jax.nn.softmax(logits) for logits, _ in outputs.values()))
+    guess = jax.lax.stop_gradient(jax.nn.softmax(jnp.stack([x[0] for x in outputs.values()])).mean(0))
     guess = jax.nn.softmax(SHARPENING * jnp.log(guess))
     known = labels.any(-1, keepdims=True)
     trust = jnp.where(known, 1, jnp.minimum(step / (RAMP * recipe.steps), 1))

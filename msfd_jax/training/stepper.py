@@ -9,7 +9,6 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from msfd_jax.data.batches import batch_indices
-from msfd_jax.models.cpu_kernels import compiler_options
 from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices
 from msfd_jax.training.feed import choose_feed
@@ -62,7 +61,7 @@ class Stepper:
                 functools.partial(train_steps, recipe), donate_argnums=0, out_shardings=devices.sharding(mesh)
             )
             .lower(self.state, self._frozen, self._batches, self._key, np.int32(0))
-            .compile(compiler_options())
+            .compile()
         )
 
     def _indices(self, step: int) -> np.ndarray:
@@ -78,7 +77,8 @@ class Stepper:
         indices = np.stack([self._indices(step) for step in range(self.step, self.step + self._most)])
 
         def targets(indices: np.ndarray) -> np.ndarray:
-            return np.float32(self._samples.labels[indices][..., None] == np.arange(self._inputs.classes))
+            labels = self._samples.labels[indices]
+            return np.equal.outer(labels, np.arange(self._inputs.classes)).astype(np.float32)
 
         return Batch(
             self._feed(indices),

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from msfd_jax import Classifier, InputError
-from msfd_jax.inference.batches import batched, prefetched
+from msfd_jax.inference.prefetch import prefetched
 
 
 def rows(text):
@@ -78,7 +78,7 @@ def test_an_endless_stream_is_read_only_a_little_ahead(classifier):
 
 
 def test_prefetching_keeps_the_order():
-    assert list(prefetched(sum, batched(range(7), 3))) == [3, 12, 6]
+    assert list(prefetched(sum, itertools.batched(range(7), 3))) == [3, 12, 6]
 
 
 def test_the_command_labels_folders_and_keeps_names_as_text(run, exported, msfd, tmp_path):

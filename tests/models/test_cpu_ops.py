@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from msfd_jax.models import cpu_ops, plain_ops
-from msfd_jax.models.cpu_kernels import compiler_options
 
 
 def draw(*shape):
@@ -30,7 +29,7 @@ def assert_same(name, x, *others, dtype=jnp.float32):
 
     arrays = [x, *(other for other in others if not isinstance(other, int))]
     expected = jax.jit(functools.partial(evaluate, plain_ops, jnp.float32))(*arrays)
-    found = jax.jit(functools.partial(evaluate, cpu_ops, dtype), compiler_options=compiler_options())(*arrays)
+    found = jax.jit(functools.partial(evaluate, cpu_ops, dtype))(*arrays)
     tolerance = 1e-4 if dtype == jnp.float32 else 2e-2
     for ours, right in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, right, atol=tolerance * np.abs(right).max())

@@ -70,7 +70,7 @@ def test_the_methods_study_shares_its_teacher_and_resumes(msfd, tints, tmp_path)
     words = ["study", "--config=methods:cpu", f"--workdir={tmp_path}", "--repeats=1", *flags(settings)]
     status, _, log = msfd(*words, "--variants", "student", "hinton")
     assert status == 0, log
-    assert log.index("3 runs left: about") < log.index("Epoch 2")
+    assert log.index("Runs left in the study: 3, or about") < log.index("Epoch 2")
     runs = {name: tmp_path / "custom" / name / "repeat0" for name in ("student", "teacher", "hinton")}
     assert len({(folder / "splits.csv").read_bytes() for folder in runs.values()}) == 1
     assert {row["phase"] for row in history(runs["hinton"])} == {"student"}

@@ -1,22 +1,12 @@
 """Working ahead of a reader on several threads, in bounded memory."""
 
 import collections
-import itertools
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    items = iter(items)
-    return iter(lambda: list(itertools.islice(items, size)), [])
-
-
-def prefetched(work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+def prefetched[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:
     """`work` of every item, in order. Threads work a few items ahead of the reader."""
     workers = min(os.cpu_count() or 1, 16)
     pending: collections.deque[Future[Result]] = collections.deque()
