@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from msfd_jax.models import plain_ops
+from msfd_jax.models import cpu_winograd, plain_ops
 from msfd_jax.models.cpu_kernels import (
     correlate,
     materialize,
@@ -48,6 +48,8 @@ def _turn(kernel: Kernel) -> Kernel:
 
 def _dense(x: Images, kernel: Kernel, stride: int) -> Images:
     size = len(kernel)
+    if cpu_winograd.pays(x, kernel, stride, 128):
+        return cpu_winograd.convolve(x, kernel)
     if 1 < size < min(x.shape[1:3]) and x.dtype == jnp.float32:  # On smaller maps it is far slower.
         return plain_ops.convolve(x, kernel, stride)
     windows = patches(x, size, stride)
@@ -59,6 +61,8 @@ def _dense(x: Images, kernel: Kernel, stride: int) -> Images:
 
 def _dense_gradients(x: Images, kernel: Kernel, stride: int, dy: Images) -> tuple[Images, Kernel]:
     size, _, inputs, outputs = kernel.shape
+    if cpu_winograd.pays(x, kernel, stride, 64):
+        return cpu_winograd.gradients(x, kernel, dy)
     if stride == 1 and outputs % 8 == 0:
         # The patches of dy serve both gradients.
         windows = patches(dy, size, 1).reshape(-1, size * size * outputs)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from msfd_jax.models import cpu_ops, plain_ops
+from msfd_jax.models import cpu_ops, cpu_winograd, plain_ops
 
 
 def draw(*shape):
@@ -56,6 +56,13 @@ TYPES = pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 def test_normalized_convolution(size, inputs, outputs, stride, dtype):
     x, kernel = draw(4, 9, 10, inputs) + 1, draw(size, size, inputs, outputs)
     assert_same("convolve_and_normalize", x, kernel, stride, draw(outputs), draw(outputs) + 1, dtype=dtype)
+
+
+@pytest.mark.parametrize("shape", [(4, 13, 10, 128), (32, 4, 4, 128)])
+def test_winograds_convolution(shape):
+    x, kernel = draw(*shape), draw(3, 3, 128, 136)
+    assert cpu_winograd.pays(x, kernel, 1, 128)
+    assert_same("convolve", x, kernel, 1)
 
 
 @TYPES
