@@ -1,9 +1,10 @@
-"""EuroSAT in RGB: 10 classes, 27,000 images, 64 px at 10 m.
+"""EuroSAT in RGB: 10 classes, 27,000 images, 64 px at 10 m. It has the preset `:fast`.
 
 msfd train --config eurosat
 """
 
 from ml_collections import ConfigDict
+from msfd_jax.configs._fast import FAST
 
 from msfd_jax.config import with_preset
 
@@ -12,9 +13,9 @@ def get_config(preset: str = "") -> ConfigDict:
     return with_preset(
         {
             "data.source": "tfds:eurosat",
-            "data.image_size": 64,
             "data.ground_size": 10.0,
             "data.validation": 0.25,
         },
         preset,
+        fast=FAST,
     )

@@ -39,12 +39,20 @@ def _share(default: float) -> Setting:
     return Setting(default, "at least 0 and below 1", lambda value: 0 <= value < 1)
 
 
+def _chance(default: float) -> Setting:
+    return Setting(default, "from 0 to 1", lambda value: 0 <= value <= 1)
+
+
 def _seed() -> Setting:
     return Setting(0, "from 0 to 2147483647", lambda value: 0 <= value < 2**31)
 
 
 def _are_bands(bands: tuple[Any, ...]) -> bool:
     return all(type(band) is int and band >= 1 for band in bands) and len(set(bands)) == len(bands)
+
+
+def _is_range(sizes: tuple[Any, ...]) -> bool:
+    return [type(size) for size in sizes] == [int, int] and 16 <= sizes[0] <= sizes[1] <= 1024
 
 
 def _are_pairs(pairs: tuple[Any, ...]) -> bool:
@@ -55,7 +63,7 @@ def _are_pairs(pairs: tuple[Any, ...]) -> bool:
 # docs/configuration.md says what each one means.
 SETTINGS = {
     "seed": _seed(),
-    "method": _choice("msfd", "student", "teacher", "hinton", "born_again", "two_stage"),
+    "method": _choice("auto", "msfd", "student", "teacher", "hinton", "born_again", "two_stage"),
     "data.source": Setting("", "your images: a folder of class folders, a zip, a CSV or tfds:NAME", bool),
     "data.splits": Setting(""),
     "data.split_seed": _seed(),
@@ -64,6 +72,7 @@ SETTINGS = {
     "data.labeled_share": Setting(1.0, "above 0, and at most 1", lambda value: 0 < value <= 1),
     "data.unlabeled": Setting(""),
     "data.image_size": Setting(0, "0, or from 16 to 1024", lambda value: value == 0 or 16 <= value <= 1024),
+    "data.size_range": Setting((128, 224), "two rising sizes from 16 to 1024, such as 64,160", _is_range),
     "data.bands": Setting((), "distinct band numbers from 1, such as 4,3,2", _are_bands),
     "data.ground_size": _at_least(0.0, 0),
     "data.scaling": _choice("standard", "unit"),
@@ -75,8 +84,10 @@ SETTINGS = {
     "teacher.weights": Setting("imagenet"),
     "augment.turns": Setting(True),
     "augment.shift": _share(0.125),
-    "augment.zoom": _share(0.0),
-    "augment.light": _share(0.0),
+    "augment.zoom": _share(0.2),
+    "augment.rotate": _chance(0.5),
+    "augment.light": _share(0.15),
+    "augment.cutmix": _chance(0.5),
     "loss.alpha": _at_least(1.0, 0),
     "loss.beta": _at_least(1.0, 0),
     "loss.gamma": _at_least(1.0, 0),
@@ -90,13 +101,18 @@ SETTINGS = {
     "two_stage.views": Setting(8, "from 1 to 8", lambda value: 1 <= value <= 8),
     "two_stage.learning_rate": _positive(0.01),
     "train.epochs": _at_least(0, 0),
+    "train.images": _at_least(0, 0),
     "train.batch_size": _at_least(32, 2),
-    "train.learning_rate": _positive(5e-4),
-    "train.head_factor": _positive(1.0),
-    "train.frozen_stages": Setting(0, "from 0 to 4", lambda value: 0 <= value <= 4),
+    "train.learning_rate": _positive(4e-4),
+    "train.head_factor": _positive(5.0),
+    "train.frozen_stages": Setting(1, "from 0 to 4", lambda value: 0 <= value <= 4),
     "train.schedule": _choice("cosine", "constant"),
     "train.weight_decay": _at_least(0.05, 0),
     "train.precision": _choice("auto", "float32", "bfloat16"),
+}
+# Changing any of these asks for a teacher.
+_DISTILLING = {"data.unlabeled", "data.labeled_share"} | {
+    key for key in SETTINGS if key.startswith(("teacher.", "loss.")) and key != "loss.label_smoothing"
 }
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
@@ -154,11 +170,15 @@ def make_config(*changes: Mapping[str, Any]) -> ConfigDict:
 
 
 def checked(config: ConfigDict) -> ConfigDict:
-    """A complete copy of `config`, or an error that names a setting with an impossible value."""
+    """A complete copy of `config` with its method chosen, or an error that names an impossible value."""
     config = make_config(config.to_dict())
-    for key, value in flatten(config.to_dict()).items():
+    flat = flatten(config.to_dict())
+    for key, value in flat.items():
         if not SETTINGS[key].check(value):
             raise InputError(f"{key} is {value!r}, and must be {SETTINGS[key].allowed}.")
+    if config.method == "auto":
+        distilling = any(flat[key] != SETTINGS[key].default for key in _DISTILLING)
+        config.method = "msfd" if distilling else "student"
     return config
 
 

@@ -40,7 +40,7 @@ def test_a_flags_text_takes_its_settings_type(key, text, value):
         ("loss.pairs", "(1,5)", "from 1 to 4"),
         ("loss.function", "print", "in a config file"),
         ("data.bands", "0,1", "from 1"),
-        ("method", "msdf", "one of msfd"),
+        ("method", "msdf", "one of auto, msfd"),
     ],
 )
 def test_a_wrong_key_or_value_is_named(key, text, message):

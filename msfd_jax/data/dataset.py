@@ -49,6 +49,7 @@ def load_dataset(
     train_share: float = 0.8,
     validation: float = 0.125,
     image_size: int = 0,
+    size_range: Sequence[int] = (128, 224),
     bands: Sequence[int] = (),
     ground_size: float = 0.0,
     scaling: str = "standard",
@@ -60,6 +61,7 @@ def load_dataset(
 
     With `read_test=False`, `test` is empty, and its images are decoded only to keep them out of `unlabeled`.
     """
+    sizes = (image_size, image_size) if image_size else size_range
     if scaling not in survey.SCALINGS:
         raise InputError(f"data.scaling is {scaling!r}. Choose {' or '.join(survey.SCALINGS)}.")
     with open_source(str(source)) as found:
@@ -73,7 +75,7 @@ def load_dataset(
             )
         assigned, free, kind = make_splits(found, split_seed, train_share, validation)
         sample = survey.choose_sample(items, assigned)
-        unscaled, footprints = survey.inspect(found, sample, image_size, bands)
+        unscaled, footprints = survey.inspect(found, sample, sizes, bands)
         read = np.flatnonzero(np.isin(assigned, SPLITS if read_test or unlabeled else SPLITS[:2]))
         examples = decode_examples(found, [items[index] for index in read], class_names, unscaled)
 
@@ -84,7 +86,7 @@ def load_dataset(
         survey.check_classes(found, assigned)
         # If a sampled image was a copy of a test image, a run on this run's splits.csv samples another.
         if (resample := survey.choose_sample(items, assigned)) != sample:
-            settled, footprints = survey.inspect(found, resample, image_size, bands)
+            settled, footprints = survey.inspect(found, resample, sizes, bands)
             if settled != unscaled:
                 unscaled = settled
                 examples = decode_examples(found, [items[index] for index in read], class_names, unscaled)

@@ -18,7 +18,6 @@ from msfd_jax.errors import InputError
 
 SCALINGS = ("standard", "unit")
 _SAMPLE = 15
-_SIZES = (64, 224)
 
 
 def choose_sample(items: Sequence[Item], splits: np.ndarray) -> list[Item]:
@@ -28,7 +27,7 @@ def choose_sample(items: Sequence[Item], splits: np.ndarray) -> list[Item]:
 
 
 def inspect(
-    source: Source, sample: Sequence[Item], image_size: int, bands: Sequence[int]
+    source: Source, sample: Sequence[Item], sizes: Sequence[int], bands: Sequence[int]
 ) -> tuple[Preprocessing, list[Footprint]]:
     """The preprocessing that suits most of the sample, without its scaling, and the sample's footprints."""
     kinds, footprints = [], []
@@ -55,7 +54,7 @@ def inspect(
             f"Choose bands from 1 to {count}."
         )
     usual = statistics.median_low(round(math.sqrt(chip.height * chip.width)) for chip in footprints)
-    size = image_size or min(max(usual, _SIZES[0]), _SIZES[1])
+    size = min(max(usual, sizes[0]), sizes[1])
     return Preprocessing(size, tuple(bands or range(1, count + 1)), count, dtype, (), (), (), ()), footprints
 
 

@@ -23,11 +23,11 @@ from msfd_jax.data.scene import Box, Scene
 from msfd_jax.data.scene_files import Paths, Tile, find_tiles, refusing_unreadable
 from msfd_jax.errors import InputError
 from msfd_jax.inference import map_files, map_windows
-from msfd_jax.inference.batches import prefetched
 from msfd_jax.inference.classifier import Classifier
 from msfd_jax.inference.map_legend import Legend
 from msfd_jax.inference.map_picture import Picture
 from msfd_jax.inference.map_windows import Axis
+from msfd_jax.inference.prefetch import prefetched
 
 log = logging.getLogger(__name__)
 

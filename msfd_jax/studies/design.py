@@ -76,7 +76,9 @@ class Study:
 
     def config(self, run: Run, workdir: Path, overrides: Settings) -> ConfigDict:
         """A repeat moves the seeds of training and of the split, alike for all variants."""
-        config = make_config(self.base, self.sets[run.set], overrides, self.variants[run.variant])
+        config = make_config(
+            {"method": "msfd"}, self.base, self.sets[run.set], overrides, self.variants[run.variant]
+        )
         config.seed += run.repeat
         config.data.split_seed += run.repeat
         if teacher := self.teacher_of(run.variant):

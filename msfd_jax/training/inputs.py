@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from msfd_jax.data.augment import augment, relight
+from msfd_jax.data.augment import move, relight
 from msfd_jax.data.batches import Epoch
 from msfd_jax.data.dataset import Dataset
 
@@ -61,10 +61,11 @@ class Pooled:
 def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
     """`config.train.precision` must name a type by now."""
     scale = dataset.preprocessing.scale
+    moves = {name: config.augment[name] for name in ("turns", "shift", "zoom", "rotate")}
 
     def view(key: PRNGKeyArray, pixels: Array) -> Array:
-        (first, second), a = jax.random.split(key), config.augment
-        moved = augment(first, pixels, turns=a.turns, shift=a.shift, zoom=a.zoom)
-        return relight(second, scale(moved), a.light).astype(config.train.precision)
+        first, second = jax.random.split(key)
+        images = scale(move(first, pixels, **moves))
+        return relight(second, images, config.augment.light).astype(config.train.precision)
 
     return Inputs(dataset.train, dataset.val, len(dataset.class_names), view, scale, dataset.unlabeled)

@@ -8,10 +8,10 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from msfd_jax import losses
+from msfd_jax.data.augment import Targets
 from msfd_jax.models.layers import Outputs
 from msfd_jax.training import optimizers, user_loss
 
-type Targets = Float[Array, "batch classes"]
 type Terms = dict[str, Float[Array, ""]]
 type Loss = Callable[[Mapping[str, Outputs], Targets], tuple[Float[Array, ""], Terms]]
 """From each role's logits and stages to the batch's loss and its named terms."""

@@ -3,7 +3,6 @@
 import math
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from msfd_jax import losses
@@ -16,10 +15,9 @@ from msfd_jax.models.networks import BACKBONES, RESNETS, build_network, trace_sh
 from msfd_jax.training import devices
 from msfd_jax.training.methods import Method
 
-# With `train.epochs=0`, a phase sees about this many images, within these numbers of epochs.
-IMAGES_SEEN, FEWEST_EPOCHS, MOST_EPOCHS = 12_000, 5, 40
-# A two-stage network's CNN starts from random weights, and costs little.
-TWO_STAGE_IMAGES_SEEN = 40_000
+# What `train.images=0` stands for. Methods with several networks see fewer, to take about as long.
+IMAGES_ALONE, IMAGES_TAUGHT, IMAGES_TWO_STAGE = 90_000, 30_000, 40_000
+FEWEST_EPOCHS, MOST_EPOCHS = 5, 60
 
 
 def check_networks(config: ConfigDict) -> None:
@@ -54,11 +52,15 @@ def settled(config: ConfigDict, dataset: Dataset) -> ConfigDict:
     """A copy of `config`, with what the data and the hardware decide."""
     config = checked(config)
     config.train.precision = devices.choose_precision(config.train.precision)
-    seen = TWO_STAGE_IMAGES_SEEN if config.method == "two_stage" else IMAGES_SEEN
+    alone = IMAGES_TAUGHT if dataset.unlabeled else IMAGES_ALONE  # as many steps as with a teacher
+    usual = {"student": alone, "two_stage": IMAGES_TWO_STAGE}.get(config.method, IMAGES_TAUGHT)
     epoch = _epoch(config, dataset)
     images = epoch.steps * epoch.batch_size
-    fewest = math.ceil(FEWEST_EPOCHS * epoch.labeled / images)
-    fitting = int(np.clip(round(seen / images), fewest, MOST_EPOCHS))
+    if config.train.images:
+        fitting = max(round(config.train.images / images), 1)
+    else:
+        fitting = max(round(usual / images), math.ceil(FEWEST_EPOCHS * epoch.labeled / images))
+    fitting = min(fitting, MOST_EPOCHS)
     config.train.epochs = config.train.epochs or fitting
     return config
 

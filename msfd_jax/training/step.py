@@ -12,6 +12,8 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 from ml_collections import ConfigDict
 
+from msfd_jax.data.augment import cutmix
+from msfd_jax.data.batches import MOST_UNLABELED
 from msfd_jax.models import layers
 from msfd_jax.models.networks import Variables, join_layers
 from msfd_jax.training.inputs import Inputs, View
@@ -47,6 +49,7 @@ class Recipe:
     view: View
     steps: int
     smoothing: float
+    cutmix: float
     unlabeled_rows: int
 
 
@@ -65,7 +68,8 @@ def make_recipe(
     cast = {role: networks[name] for role, name in {**phase.trained, **phase.frozen}.items()}
     rows = epoch.unlabeled_rows if len(cast) > 1 else 0  # Without a teacher, nothing labels them.
     optimizer = phase.optimizer(config, schedule)
-    return Recipe(cast, phase.loss, optimizer, inputs.view, steps, config.loss.label_smoothing, rows)
+    mixing = 0 if phase.on_features else config.augment.cutmix
+    return Recipe(cast, phase.loss, optimizer, inputs.view, steps, config.loss.label_smoothing, mixing, rows)
 
 
 def _targets(recipe: Recipe, labels: Array, outputs: Mapping[str, layers.Outputs], step: ArrayLike) -> Array:
@@ -74,9 +78,10 @@ def _targets(recipe: Recipe, labels: Array, outputs: Mapping[str, layers.Outputs
         return optax.smooth_labels(labels, recipe.smoothing)
     guess = jax.lax.stop_gradient(jax.nn.softmax(jnp.stack([x[0] for x in outputs.values()])).mean(0))
     guess = jax.nn.softmax(SHARPENING * jnp.log(guess))
-    known = labels.any(-1, keepdims=True)
-    trust = jnp.where(known, 1, jnp.minimum(step / (RAMP * recipe.steps), 1))
-    return trust * optax.smooth_labels(jnp.where(known, labels, guess), recipe.smoothing)
+    known, ramp = labels.any(-1, keepdims=True), jnp.minimum(step / (RAMP * recipe.steps), 1)
+    # The labelled rows weigh as a whole batch does, and the others at most as much.
+    weight = jnp.where(known, 1 / known.mean(), ramp / MOST_UNLABELED)
+    return weight * optax.smooth_labels(jnp.where(known, labels, guess), recipe.smoothing)
 
 
 def train_step(
@@ -86,10 +91,12 @@ def train_step(
 
     `frozen` holds, by role, the layers that only run forwards: a whole network's, or its first stages'.
     """
-    key = jax.random.fold_in(key, state.step)
-    images, dropout_key = recipe.view(key, batch.inputs), jax.random.fold_in(key, 2**31)
-
+    view_key, mix_key, dropout_key = jax.random.split(jax.random.fold_in(key, state.step), 3)
+    images, labels = recipe.view(view_key, batch.inputs), batch.targets
     labeled = len(images) - recipe.unlabeled_rows
+    if recipe.cutmix:  # An image with a label is never mixed with one without.
+        partners = np.concatenate([np.roll(rows, 1) for rows in np.split(np.arange(len(images)), [labeled])])
+        images, labels = cutmix(mix_key, images, labels, partners, recipe.cutmix)
 
     def objective(params: dict[str, Any]) -> tuple[Array, tuple[dict[str, Any], Metrics]]:
         outputs: dict[str, Any] = {
@@ -105,7 +112,7 @@ def train_step(
             batch_stats[role] = {layer: updated["batch_stats"][layer] for layer in state.batch_stats[role]}
             right = outputs[role][0].argmax(-1) == batch.targets.argmax(-1)
             metrics[f"train_accuracy/{role}"] = right[:labeled].mean()
-        loss, terms = recipe.loss(outputs, _targets(recipe, batch.targets, outputs, state.step))
+        loss, terms = recipe.loss(outputs, _targets(recipe, labels, outputs, state.step))
         metrics |= {"loss": loss} | {f"loss/{name}": term for name, term in terms.items()}
         return loss, (batch_stats, metrics)
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from msfd_jax.data import cache, dataset
+from msfd_jax.data import cache, examples
 from msfd_jax.data.dataset import load_dataset
 from msfd_jax.errors import InputError
 from tests.data.samples import class_folders, noise, pixels_by_path, save
@@ -31,7 +31,7 @@ def entries(tmp_path):
 def test_a_second_load_uses_the_cache_unless_settings_differ(images, tmp_path, monkeypatch):
     loaded(tmp_path)
     np.testing.assert_equal(loaded(tmp_path, bands=(3, 2, 1)), {p: i[..., ::-1] for p, i in images.items()})
-    monkeypatch.setattr(dataset, "decode", None)
+    monkeypatch.setattr(examples, "decode", None)
     np.testing.assert_equal(loaded(tmp_path, split_seed=1), images)
 
 

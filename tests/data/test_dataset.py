@@ -16,7 +16,7 @@ def test_mixed_sizes_follow_the_rule_that_prediction_uses(tmp_path):
             tmp_path / f"{'ab'[index % 2]}/{index}.png",
             noise(index, *{0: (67, 70), 1: (40, 90)}.get(index, (70, 70))),
         )
-    data = load_dataset(tmp_path, ground_size=0.5)
+    data = load_dataset(tmp_path, ground_size=0.5, size_range=(64, 224))
     assert (data.preprocessing.image_size, data.footprint) == (70, Footprint(70, 70, 0.5))
     for path, pixels in pixels_by_path(data.train, data.val, data.test).items():
         with Image.open(tmp_path / path) as picture:
@@ -25,7 +25,7 @@ def test_mixed_sizes_follow_the_rule_that_prediction_uses(tmp_path):
     assert dict(data.summary)["Sizes"].startswith("70×70 (18), 70×67 (1), 90×40 (1)")
 
 
-@pytest.mark.parametrize(("side", "expected"), [(10, 64), (300, 224)])
+@pytest.mark.parametrize(("side", "expected"), [(10, 128), (150, 150), (300, 224)])
 def test_the_usual_size_is_kept_within_bounds(side, expected, tmp_path):
     for index in range(4):
         save(tmp_path / f"{'ab'[index % 2]}/{index}.bmp", noise(index, side, side))

@@ -1,12 +1,16 @@
 import types
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from msfd_jax import Classifier, train
+from msfd_jax import Classifier, load_config, train
+from msfd_jax.config import checked, make_config
 from msfd_jax.data.batches import Epoch
 from msfd_jax.inference.model_folder import load_training_hashes
 from msfd_jax.models.networks import stage_of
+from msfd_jax.training import optimizers, plan
 from msfd_jax.training.inputs import Pooled
 from tests.runs import history, small, tinted_folders, weights
 
@@ -23,6 +27,50 @@ def test_frozen_stages_keep_their_weights_and_statistics_and_the_rest_learn(unbr
 def test_random_weights_are_never_frozen(unbroken, tints, tmp_path):
     train(small(tints, {"method": "teacher", "train.frozen_stages": 4}), tmp_path)
     np.testing.assert_equal(weights(tmp_path), weights(unbroken("teacher")))
+
+
+@pytest.mark.parametrize(
+    ("changes", "method"),
+    [
+        ({}, "student"),
+        ({"student.name": "mobilenetv2", "loss.label_smoothing": 0}, "student"),
+        ({"data.unlabeled": "scenes"}, "msfd"),
+        ({"data.labeled_share": 0.5}, "msfd"),
+        ({"teacher.name": "resnet34"}, "msfd"),
+        ({"loss.gamma": 2}, "msfd"),
+        ({"loss.gamma": 2, "method": "hinton"}, "hinton"),
+    ],
+)
+def test_a_teacher_joins_when_a_setting_needs_one(changes, method):
+    assert checked(load_config("siri", changes)).method == method
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "labeled", "unlabeled", "epochs"),
+    [
+        ("siri", {}, 3200, 0, 28),  # 90,000 / 3,200
+        ("siri", {}, 320, 0, 60),
+        ("siri", {}, 64_000, 0, 5),
+        ("siri", {"method": "msfd"}, 3200, 0, 9),  # 30,000 / 3,200
+        ("siri", {"method": "student"}, 1600, 1600, 9),
+        ("siri", {"method": "msfd"}, 1600, 1600, 9),
+        ("siri:fast", {}, 1440, 0, 7),  # 10,000 / 1,440
+        ("siri:fast", {}, 64_000, 0, 1),
+    ],
+)
+def test_epochs_follow_from_the_images_to_show(name, changes, labeled, unlabeled, epochs):
+    dataset = types.SimpleNamespace(train=range(labeled), unlabeled=[range(unlabeled)] * bool(unlabeled))
+    assert plan.settled(load_config(name, changes), dataset).train.epochs == epochs
+
+
+def test_only_a_pretrained_networks_head_learns_faster():
+    config = make_config({"teacher.weights": "", "train.head_factor": 3, "train.learning_rate": 0.01})
+    params = {role: {"stem": {"bias": 0.0}, "head": {"bias": 0.0}} for role in ("student", "teacher")}
+    params = jax.tree.map(jnp.asarray, params)
+    optimizer = optimizers.adamw(config, lambda rate: rate)
+    updates, _ = optimizer.update(jax.tree.map(jnp.ones_like, params), optimizer.init(params), params)
+    # Adam's first step is as long as its rate. The leaves come in alphabetical order.
+    np.testing.assert_allclose(jax.tree.leaves(updates), [-0.03, -0.01, -0.01, -0.01], rtol=1e-4)
 
 
 def test_mobilenets_groups_lie_in_the_stage_of_their_resolution():
