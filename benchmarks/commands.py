@@ -32,6 +32,7 @@ SCALES = (1, 10)
 IMAGES, SCENE_SIDE, POLYGONS, LOSS_BATCH = 300, 2000, 36, 32  # at scale 1
 
 _QUICK = f"--config.data.source=IMAGES --config.data.ground_size={GROUND_SIZE} --config.train.epochs=1"
+_QUICK += " --config.data.image_size=64"
 _ALONE = "--config.method=student --config.student.weights="
 # Words in capitals are paths. Each command writes under OUT, which starts empty.
 COMMANDS = {

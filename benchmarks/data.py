@@ -36,7 +36,7 @@ def generate(folder: Path, count: int) -> str:
 
 def load_and_read(source: str) -> dict[str, float]:
     start = time.perf_counter()
-    data = load_dataset(source)
+    data = load_dataset(source, size_range=(64, 224))
     loaded = time.perf_counter()
     order = np.random.default_rng(0).permutation(len(data.train))
     for first in range(0, len(order), BATCH):

@@ -25,7 +25,13 @@ TRAIN = [sys.executable, "-m", "msfd_jax.main"]
 def until_first_step(source: str, cache: str) -> float:
     """The progress bar appears when the step has been compiled, and starts."""
     with tempfile.TemporaryDirectory() as workdir:
-        command = [*TRAIN, "--config=siri", f"--config.data.source={source}", f"--workdir={workdir}"]
+        command = [
+            *TRAIN,
+            "--config=siri",
+            "--config.method=msfd",
+            f"--config.data.source={source}",
+            f"--workdir={workdir}",
+        ]
         started, seen = time.perf_counter(), b""
         with subprocess.Popen(
             command, stderr=subprocess.PIPE, env=os.environ | {"MSFD_CACHE": cache}
@@ -49,6 +55,7 @@ def reading_rate(source: str) -> float:
 def peak_memory(source: str, cache: str) -> float:
     """Of a whole run of one epoch, in megabytes. A tiny network leaves the data's share in sight."""
     settings = f"data.source={source} method=student student.name=tiny student.weights= train.epochs=1"
+    settings += " data.image_size=64"
     with tempfile.TemporaryDirectory() as workdir:
         command = [
             *TRAIN,

@@ -75,7 +75,7 @@ def run_phase(
         desc=phase.name,
         bar_format="{desc} {percentage:3.0f}%|{bar}| {n}/{total}{postfix}, {remaining} left",
         smoothing=0,
-        disable=None if devices.is_leader() else True,
+        disable=not devices.is_leader(),
     )
     with bar, _deferring_signals() as stop:
         while stepper.step < steps:
