@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 type Pixels = Shaped[Array, "batch size size bands"]
 type Targets = Float[Array, "batch classes"]
@@ -39,14 +39,14 @@ def move(
     return taken.reshape(pixels.shape)
 
 
-def relight(key: PRNGKeyArray, images: Pixels, strength: float) -> Pixels:
-    """Changes the contrast, brightness and tint of standardised images."""
+def relight(key: PRNGKeyArray, images: Pixels, strength: float, deviation: ArrayLike = 1) -> Pixels:
+    """Changes contrast, and then brightness and tint in proportion to each band's `deviation`."""
     if not strength:
         return images
     draws = strength * jax.random.uniform(key, (len(images), 1, 1, 2 + images.shape[3]), minval=-1)
     contrast, brightness, tint = jnp.split(draws, [1, 2], axis=3)
     mean = images.mean((1, 2, 3), keepdims=True)
-    return (images - mean) * jnp.exp(contrast) + mean + 2 * brightness + tint / 2
+    return (images - mean) * jnp.exp(contrast) + mean + (2 * brightness + tint / 2) * deviation
 
 
 def cutmix(

@@ -67,7 +67,7 @@ def find_tiles(paths: Paths) -> list[Tile]:
         if path.is_dir():
             names = (name for name in images.list_folder(path) if not images.is_hidden(Path(name).name))
             inside = sorted(path / name for name in names if Path(name).suffix.lower() in DRIVERS)
-            inside = [file for file in inside if not _is_map(file)]
+            inside = [file for file in inside if not is_map(file)]
             if not inside:
                 raise InputError(f"{path} holds no GeoTIFF or JPEG 2000 files. Check the path.")
             found += inside
@@ -88,7 +88,8 @@ def find_tiles(paths: Paths) -> list[Tile]:
     return [dataclasses.replace(tile, alpha=False) if tile.count in opaque else tile for tile in tiles]
 
 
-def _is_map(path: Path) -> bool:
+def is_map(path: Path) -> bool:
+    """Whether `msfd map` wrote this raster."""
     if not path.with_suffix(".qml").exists():  # which spares opening every tile twice
         return False
     with refusing_unreadable(path), open_file(path) as dataset:

@@ -15,7 +15,7 @@ from msfd_jax.data.examples import Examples, decode_examples
 from msfd_jax.data.images import decode, is_hidden, is_image
 from msfd_jax.data.preprocessing import Footprint, Preprocessing
 from msfd_jax.data.scene import MIN_WINDOW, Box, Scene, fill_gaps
-from msfd_jax.data.scene_files import DRIVERS, find_tiles, refusing_unreadable
+from msfd_jax.data.scene_files import DRIVERS, find_tiles, is_map, refusing_unreadable
 from msfd_jax.data.sources import Item, Source
 from msfd_jax.data.storage import Folder
 from msfd_jax.data.tables import list_names
@@ -81,6 +81,7 @@ def load_unlabeled(name: str, known: Known) -> tuple[Examples, str]:
         raise InputError(f"data.unlabeled, {name}, adds no image{text}. Give other imagery, or none.")
     if boxes and known.held_outlines is None:
         text += "; the labelled images have no coordinates, so their overlap with these is not checked"
+    text += "".join(f"; {heading.lower()}: {note}" for heading, note in source.notes)
     return examples.select(np.flatnonzero(kept)), f"{kept.sum():,} from {name}{text}"
 
 
@@ -91,6 +92,10 @@ def _list(name: str) -> Source:
     for file in sorted(source.storage.paths()) if path.is_dir() else [path.name]:
         if is_image(file) or (file.lower().endswith(tuple(DRIVERS)) and not is_hidden(Path(file).name)):
             source.items.append(Item(file, "", file))
+    # Earlier maps are passed over, and so are their pictures.
+    rasters = (Path(item.file) for item in source.items if item.file.lower().endswith(tuple(DRIVERS)))
+    maps = {file.with_suffix("") for file in rasters if is_map(source.storage.location / file)}
+    source.items = [item for item in source.items if Path(item.file).with_suffix("") not in maps]
     if not source.items:
         raise InputError(f"data.unlabeled, {name}, holds no images. Give a folder of images, or a scene.")
     return source

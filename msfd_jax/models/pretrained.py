@@ -18,6 +18,7 @@ IMAGENET = {
     "mobilenetv2": "timm/mobilenetv2_100.ra_in1k",
 }
 
+_WAY_OUT = "Name their network, or set the weights to imagenet."
 _NORM_KEYS = {"scale": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
 
 
@@ -100,7 +101,7 @@ def read_pretrained(name: str, like: Variables) -> Variables:
                     layers[layer] = {key: found[key] for key in like[collection][layer]}
     if unused := [key for key in tensors if key.endswith("running_var")]:
         raise InputError(
-            f"The weights {name} belong to another architecture: nothing here matches {unused[0]}."
+            f"The weights {name} belong to another architecture: nothing here matches {unused[0]}. {_WAY_OUT}"
         )
     return variables
 
@@ -115,5 +116,7 @@ def transfer(source: Variables, target: Variables, name: str) -> Variables:
         )
     for layer in sorted(layers | source["batch_stats"].keys()):
         if layer not in params or params[layer]["kernel"].shape != target["params"][layer]["kernel"].shape:
-            raise InputError(f"The weights {name} belong to another architecture: they differ at {layer}.")
+            raise InputError(
+                f"The weights {name} belong to another architecture: they differ at {layer}. {_WAY_OUT}"
+            )
     return {"params": {**target["params"], **params}, "batch_stats": source["batch_stats"]}

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from msfd_jax.config import checked, flatten, make_config, run_file
 from msfd_jax.errors import InputError
+from msfd_jax.training.plan import IMAGES_TAUGHT
 
 type Settings = Mapping[str, Any]
 
@@ -76,9 +77,11 @@ class Study:
 
     def config(self, run: Run, workdir: Path, overrides: Settings) -> ConfigDict:
         """A repeat moves the seeds of training and of the split, alike for all variants."""
-        config = make_config(
-            {"method": "msfd"}, self.base, self.sets[run.set], overrides, self.variants[run.variant]
-        )
+        config = make_config(self.base, self.sets[run.set], overrides, self.variants[run.variant])
+        # Left to themselves, these two would differ between variants that are meant to be compared.
+        config.method = "msfd" if config.method == "auto" else config.method
+        if config.method != "two_stage":
+            config.train.images = config.train.images or IMAGES_TAUGHT
         config.seed += run.repeat
         config.data.split_seed += run.repeat
         if teacher := self.teacher_of(run.variant):

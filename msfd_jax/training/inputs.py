@@ -61,11 +61,12 @@ class Pooled:
 def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
     """`config.train.precision` must name a type by now."""
     scale = dataset.preprocessing.scale
+    deviation = np.divide(dataset.preprocessing.deviation, dataset.preprocessing.divisor, dtype=np.float32)
     moves = {name: config.augment[name] for name in ("turns", "shift", "zoom", "rotate")}
 
     def view(key: PRNGKeyArray, pixels: Array) -> Array:
         first, second = jax.random.split(key)
         images = scale(move(first, pixels, **moves))
-        return relight(second, images, config.augment.light).astype(config.train.precision)
+        return relight(second, images, config.augment.light, deviation).astype(config.train.precision)
 
     return Inputs(dataset.train, dataset.val, len(dataset.class_names), view, scale, dataset.unlabeled)

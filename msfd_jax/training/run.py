@@ -29,7 +29,8 @@ def train(
 
     `on_epoch` is given each new line of metrics.jsonl.
     """
-    started, config, workdir = time.monotonic(), checked(config), Path(workdir).expanduser()
+    started, asked = time.monotonic(), config.get("method")
+    config, workdir = checked(config), Path(workdir).expanduser()
     plan.check_networks(config)
     mesh = devices.make_mesh(config.train.batch_size)
     run_folder.check_config(workdir, config)
@@ -48,6 +49,8 @@ def train(
             hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
             kind, precision = mesh.devices[0].device_kind, settled.train.precision
             log.info("Devices: %d × %s%s, computing in %s", mesh.size, kind, hosts, precision)
+            if asked == "auto" and config.method == "student":
+                log.info("The student trains alone. --config.method=msfd adds a teacher.")
             for number in range(len(session.method.phases)):
                 session.run(number, on_epoch)
             finish(session)

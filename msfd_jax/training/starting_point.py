@@ -101,8 +101,12 @@ def starting_variables(
 
 
 def frozen_layers(config: ConfigDict, choice: ConfigDict, variables: Variables) -> frozenset[str]:
-    """The layers that keep their starting weights. Random ones must learn, as must a stem for other bands."""
+    """The layers that keep their starting weights. None do, unless those suit the input as it is."""
     layers, last = variables["params"], config.train.frozen_stages
     if not (last and choice.weights and "stem" in layers and layers["stem"]["kernel"].shape[2] == 3):
+        return frozenset()
+    stored = stored_model(choice)
+    adapted = stored and len(model_folder.load_card(stored)[0].preprocessing.bands) != 3
+    if adapted or config.data.scaling != "standard":
         return frozenset()
     return frozenset(layer for layer in layers if stage_of(layer) <= last)

@@ -2,9 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio
 
 from msfd_jax.data import unlabeled
 from msfd_jax.data.dataset import load_dataset
+from msfd_jax.data.scene_files import MAP_BANDS
 from msfd_jax.errors import InputError
 from tests.data.samples import save
 from tests.runs import tinted_folders
@@ -64,6 +66,20 @@ def test_a_large_survey_is_sampled_evenly(tmp_path, chips, monkeypatch):
         write_scene(tmp_path / f"survey/{number}.tif", np.dstack([plane] * 3), place)
     dataset = load_dataset(chips, image_size=16, unlabeled=tmp_path / "survey")
     assert pixels(dataset.unlabeled[0])[:, 0, 0, 0].tolist() == [0, 3, 6, 9]
+
+
+def test_an_earlier_map_is_passed_over_and_a_sliver_is_reported(tmp_path, chips):
+    (survey := tmp_path / "survey").mkdir()
+    place = grid(1, WEST, NORTH - 100)
+    write_scene(survey / "scene.tif", noise(32, 32), place)
+    write_scene(survey / "sliver.tif", noise(4, 4), place)
+    with rasterio.open(write_scene(survey / "landuse.tif", noise(32, 32)[..., :2], place), "r+") as made:
+        made.descriptions = MAP_BANDS
+    (survey / "landuse.qml").touch()
+    save(survey / "landuse.png", noise(100, 100))
+    dataset = load_dataset(chips, image_size=16, unlabeled=survey)
+    assert len(dataset.unlabeled[0]) == 4
+    assert "sliver.tif" in dict(dataset.summary)["Without labels"]
 
 
 def test_hidden_labels_leave_each_class_its_share(tmp_path):

@@ -1,3 +1,4 @@
+import dataclasses
 import types
 
 import jax
@@ -5,13 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from msfd_jax import Classifier, load_config, train
+from msfd_jax import Classifier, Study, load_config, train
 from msfd_jax.config import checked, make_config
 from msfd_jax.data.batches import Epoch
-from msfd_jax.inference.model_folder import load_training_hashes
+from msfd_jax.data.dataset import load_dataset
+from msfd_jax.inference.model_folder import load_model, load_training_hashes, save_model
 from msfd_jax.models.networks import stage_of
-from msfd_jax.training import optimizers, plan
-from msfd_jax.training.inputs import Pooled
+from msfd_jax.training import optimizers, plan, starting_point
+from msfd_jax.training.inputs import Pooled, from_pixels
 from tests.runs import history, small, tinted_folders, weights
 
 
@@ -22,6 +24,37 @@ def test_frozen_stages_keep_their_weights_and_statistics_and_the_rest_learn(unbr
     kept = {key for key in before if np.array_equal(before[key], after[key])}
     assert kept == {key for key in before if any(name in key for name in ("stem", "stage1", "stage2"))}
     assert results["test"]["student"]["accuracy"] == history(tmp_path)[-1]["val_accuracy/student"] == 1
+
+
+def test_nothing_is_frozen_for_an_input_that_the_weights_were_not_made_for(unbroken, tmp_path):
+    def frozen(weights, scaling="standard"):
+        config = make_config({"student.name": "tiny", "student.weights": weights, "data.scaling": scaling})
+        return starting_point.frozen_layers(config, config.student, variables)
+
+    card, variables = load_model(unbroken() / "model")
+    four = dataclasses.replace(card.preprocessing, bands=(1, 2, 3, 4))
+    save_model(tmp_path / "four", dataclasses.replace(card, preprocessing=four), variables, set())
+    assert "stem" in frozen(unbroken())
+    assert not frozen(unbroken(), "unit") and not frozen(tmp_path / "four")
+
+
+def test_light_is_as_strong_under_either_scaling(tints):
+    changes = []
+    for scaling in ("standard", "unit"):
+        config = small(tints, {"data.scaling": scaling})
+        dataset = load_dataset(**config.data)
+        grey = np.broadcast_to(np.float32(dataset.preprocessing.mean), (8, 16, 16, 3))
+        seen = from_pixels(config, dataset).view(jax.random.key(0), grey) - dataset.preprocessing.scale(grey)
+        changes.append(np.mean(seen * np.array(dataset.preprocessing.divisor), axis=(1, 2, 3)))
+    assert abs(changes[0]).max() > 5
+    np.testing.assert_allclose(*changes, atol=0.01)
+
+
+def test_a_studys_variants_take_the_method_and_epochs_that_they_seem_to(tmp_path):
+    study = Study({"alone": {"method": "student"}, "msfd": {}}, load_config("siri").to_dict(), repeats=1)
+    dataset = types.SimpleNamespace(train=range(3200), unlabeled=[])
+    configs = [plan.settled(study.config(run, tmp_path, {}), dataset) for run in study.runs()]
+    assert [(config.method, config.train.epochs) for config in configs] == [("student", 9), ("msfd", 9)]
 
 
 def test_random_weights_are_never_frozen(unbroken, tints, tmp_path):
