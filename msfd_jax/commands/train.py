@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from msfd_jax.config import checked, default_workdir, load_config
 
-    config = checked(load_config(args.config, args.overrides))
+    config = load_config(args.config, args.overrides)
+    checked(config)  # before the slow imports
     explicit = (args.coordinator, args.process_count, args.process_id)
     if any(flag is not None for flag in explicit) and (
         None in explicit or not 0 <= explicit[2] < explicit[1]

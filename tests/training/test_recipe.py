@@ -33,7 +33,7 @@ def test_nothing_is_frozen_for_an_input_that_the_weights_were_not_made_for(unbro
 
     card, variables = load_model(unbroken() / "model")
     four = dataclasses.replace(card.preprocessing, bands=(1, 2, 3, 4))
-    save_model(tmp_path / "four", dataclasses.replace(card, preprocessing=four), variables, set())
+    save_model(tmp_path / "four", dataclasses.replace(card, preprocessing=four, colours=()), variables, set())
     assert "stem" in frozen(unbroken())
     assert not frozen(unbroken(), "unit") and not frozen(tmp_path / "four")
 
