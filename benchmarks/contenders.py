@@ -77,10 +77,12 @@ def ours(case: Case, precision: str = "auto", tuned: bool = True) -> Work:
     step = jax.jit(functools.partial(train_step, recipe), donate_argnums=0)
     targets = np.eye(pixels.classes, dtype=np.float32)[pixels.train.labels[: case.batch]]
     batch = Batch(pixels.train.pixels(np.arange(case.batch)), targets)
+    constants = stepper.place_constants(config, {}, (0,), mesh)
+    state = devices.replicate(state, mesh)
 
     def work(_: int) -> int:
         nonlocal state
-        state, _ = jax.block_until_ready(step(state, {}, batch, jax.random.key(0)))
+        state, _ = jax.block_until_ready(step(state, constants, batch))
         return case.batch
 
     return work

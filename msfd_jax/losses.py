@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Float, Int
+    from jaxtyping import Array, ArrayLike, Float, Int
 
     Logits = Float[Array, "*batch classes"]
     Labels = Int[Array, "*batch"] | Float[Array, "*batch classes"]
@@ -30,7 +30,7 @@ def cross_entropy(logits: Logits, labels: Labels) -> Float[Array, "*batch"]:
 
 
 def softened_kl(
-    student_logits: Logits, teacher_logits: Logits, temperature: float = 1.0
+    student_logits: Logits, teacher_logits: Logits, temperature: ArrayLike = 1.0
 ) -> Float[Array, "*batch"]:
     """T² · KL(teacher ‖ student) between the softmaxes at temperature T. T² keeps the gradients' scale."""
     pair = [jnp.asarray(logits, jnp.float32) for logits in (student_logits, teacher_logits)]
@@ -41,7 +41,7 @@ def softened_kl(
     return temperature**2 * jnp.maximum(divergence, 0)
 
 
-def stage_distance(student: Stage, teacher: Stage, temperature: float = 1.0) -> Float[Array, "*batch"]:
+def stage_distance(student: Stage, teacher: Stage, temperature: ArrayLike = 1.0) -> Float[Array, "*batch"]:
     """`softened_kl` between two feature maps, over whichever dimension they share.
 
     Maps of equal height and width are averaged over channels and compared over positions: the spatial
@@ -65,10 +65,10 @@ def msfd_loss(
     labels: Labels,
     stages: Sequence[tuple[Stage, Stage]] = (),
     *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    gamma: float = 1.0,
-    temperature: float = 1.0,
+    alpha: ArrayLike = 1.0,
+    beta: ArrayLike = 1.0,
+    gamma: ArrayLike = 1.0,
+    temperature: ArrayLike = 1.0,
     teacher_gradient: bool = True,
 ) -> LossAndTerms:
     """Equation 3: α · CE(teacher) + β · CE(student) + γ · the mean distance between the two networks.
@@ -93,9 +93,9 @@ def hinton_loss(
     teacher_logits: Logits,
     labels: Labels,
     *,
-    beta: float = 1.0,
-    gamma: float = 1.0,
-    temperature: float = 1.0,
+    beta: ArrayLike = 1.0,
+    gamma: ArrayLike = 1.0,
+    temperature: ArrayLike = 1.0,
 ) -> LossAndTerms:
     """β · CE(student) + γ · `softened_kl` to a teacher that gets no gradient (Hinton et al., 2015).
 

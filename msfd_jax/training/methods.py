@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 from ml_collections import ConfigDict
 
 from msfd_jax import losses
@@ -12,8 +13,19 @@ from msfd_jax.data.augment import Targets
 from msfd_jax.models.layers import Outputs
 from msfd_jax.training import optimizers, user_loss
 
-type Terms = dict[str, Float[Array, ""]]
-type Loss = Callable[[Mapping[str, Outputs], Targets], tuple[Float[Array, ""], Terms]]
+
+class Weights(NamedTuple):
+    """The numbers of `config.loss`. A step takes them as arguments, so that a sweep compiles it once."""
+
+    alpha: ArrayLike
+    beta: ArrayLike
+    gamma: ArrayLike
+    temperature: ArrayLike
+
+
+type Roles = Mapping[str, Outputs]
+type LossAndTerms = tuple[Float[Array, ""], dict[str, Float[Array, ""]]]
+type Loss = Callable[[Roles, Targets, Weights], LossAndTerms]
 """From each role's logits and stages to the batch's loss and its named terms."""
 
 
@@ -40,32 +52,28 @@ class Method:
     """Networks whose mean probabilities are scored too."""
 
 
-def _alone(role: str, outputs: Mapping[str, Outputs], targets: Targets) -> tuple[Array, Terms]:
+def _alone(role: str, outputs: Roles, targets: Targets, _: Weights) -> LossAndTerms:
     loss = losses.cross_entropy(outputs[role][0], targets).mean()
     return loss, {role: loss}
 
 
-def _joint(loss: ConfigDict, outputs: Mapping[str, Outputs], targets: Targets) -> tuple[Array, Terms]:
+def _joint(loss: ConfigDict, outputs: Roles, targets: Targets, weights: Weights) -> LossAndTerms:
     (student, student_stages), (teacher, teacher_stages) = outputs["student"], outputs["teacher"]
     stages = [(student_stages[s - 1], teacher_stages[t - 1]) for s, t in loss.pairs]
     return losses.msfd_loss(
-        student,
-        teacher,
-        targets,
-        stages,
-        alpha=loss.alpha,
-        beta=loss.beta,
-        gamma=loss.gamma,
-        temperature=loss.temperature,
-        teacher_gradient=loss.teacher_gradient,
+        student, teacher, targets, stages, teacher_gradient=loss.teacher_gradient, **weights._asdict()
     )
 
 
-def _taught(loss: ConfigDict, outputs: Mapping[str, Outputs], targets: Targets) -> tuple[Array, Terms]:
+def _taught(outputs: Roles, targets: Targets, weights: Weights) -> LossAndTerms:
     student, teacher = outputs["student"][0], outputs["teacher"][0]
     return losses.hinton_loss(
-        student, teacher, targets, beta=loss.beta, gamma=loss.gamma, temperature=loss.temperature
+        student, teacher, targets, beta=weights.beta, gamma=weights.gamma, temperature=weights.temperature
     )
+
+
+def _custom(loss: ConfigDict, outputs: Roles, targets: Targets, _: Weights) -> LossAndTerms:
+    return user_loss.apply(loss, outputs, targets)
 
 
 def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method:
@@ -74,8 +82,8 @@ def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method
     def alone(role: str, network: str) -> Phase:
         return Phase(network, functools.partial(_alone, role), {role: network})
 
-    def distilling(built_in: Callable[..., tuple[Array, Terms]]) -> Loss:
-        return functools.partial(user_loss.apply if config.loss.function else built_in, config.loss)
+    def distilling(built_in: Loss) -> Loss:
+        return functools.partial(_custom, config.loss) if config.loss.function else built_in
 
     def taught(student: str, teacher: str) -> Phase:
         return Phase(student, distilling(_taught), {"student": student}, {"teacher": teacher})
@@ -83,7 +91,8 @@ def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method
     both = {"student": config.student, "teacher": config.teacher}
     match config.method:
         case "msfd":
-            return Method(both, (Phase("joint", distilling(_joint), {role: role for role in both}),))
+            loss = distilling(functools.partial(_joint, config.loss))
+            return Method(both, (Phase("joint", loss, {role: role for role in both}),))
         case "hinton":
             first = () if teacher_is_trained else (alone("teacher", "teacher"),)
             return Method(both, (*first, taught("student", "teacher")))

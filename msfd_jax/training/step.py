@@ -17,7 +17,7 @@ from msfd_jax.data.batches import MOST_UNLABELED
 from msfd_jax.models import layers
 from msfd_jax.models.networks import Variables, join_layers
 from msfd_jax.training.inputs import Inputs, View
-from msfd_jax.training.methods import Loss, Phase
+from msfd_jax.training.methods import Loss, Phase, Weights
 
 type Metrics = dict[str, Array]
 
@@ -37,6 +37,15 @@ class State(NamedTuple):
 class Batch(NamedTuple):
     inputs: Shaped[Array, "..."]  # raw pixels, or features
     targets: Float[Array, "*batch classes"]  # one-hot, or zeros for an image without a label
+
+
+class Constants(NamedTuple):
+    """All that stays the same through a phase, and can differ between runs that share a compiled step."""
+
+    frozen: Mapping[str, Variables]
+    """By role, the layers that only run forwards: a whole network's, or its first stages'."""
+    weights: Weights
+    key: PRNGKeyArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,13 +93,9 @@ def _targets(recipe: Recipe, labels: Array, outputs: Mapping[str, layers.Outputs
     return weight * optax.smooth_labels(jnp.where(known, labels, guess), recipe.smoothing)
 
 
-def train_step(
-    recipe: Recipe, state: State, frozen: Mapping[str, Variables], batch: Batch, key: PRNGKeyArray
-) -> tuple[State, Metrics]:
-    """One update of all the trained networks from one loss.
-
-    `frozen` holds, by role, the layers that only run forwards: a whole network's, or its first stages'.
-    """
+def train_step(recipe: Recipe, state: State, constants: Constants, batch: Batch) -> tuple[State, Metrics]:
+    """One update of all the trained networks from one loss."""
+    frozen, weights, key = constants
     view_key, mix_key, dropout_key = jax.random.split(jax.random.fold_in(key, state.step), 3)
     images, labels = recipe.view(view_key, batch.inputs), batch.targets
     labeled = len(images) - recipe.unlabeled_rows
@@ -112,7 +117,7 @@ def train_step(
             batch_stats[role] = {layer: updated["batch_stats"][layer] for layer in state.batch_stats[role]}
             right = outputs[role][0].argmax(-1) == batch.targets.argmax(-1)
             metrics[f"train_accuracy/{role}"] = right[:labeled].mean()
-        loss, terms = recipe.loss(outputs, _targets(recipe, labels, outputs, state.step))
+        loss, terms = recipe.loss(outputs, _targets(recipe, labels, outputs, state.step), weights)
         metrics |= {"loss": loss} | {f"loss/{name}": term for name, term in terms.items()}
         return loss, (batch_stats, metrics)
 
@@ -125,18 +130,13 @@ def train_step(
 
 
 def train_steps(
-    recipe: Recipe,
-    state: State,
-    frozen: Mapping[str, Variables],
-    batches: Batch,
-    key: PRNGKeyArray,
-    count: Array,
+    recipe: Recipe, state: State, constants: Constants, batches: Batch, count: Array
 ) -> tuple[State, Metrics]:
     """`train_step` on the first `count` of several stacked batches, with each metric's value at each.
 
     Several steps in one call share the cost of dispatch and, on a CPU, that of faulting in the memory.
     """
-    step = jax.jit(lambda state, batch: train_step(recipe, state, frozen, batch, key))  # Traced only once.
+    step = jax.jit(lambda state, batch: train_step(recipe, state, constants, batch))  # Traced only once.
 
     def advance(index: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
         state, metrics = step(carry[0], jax.tree.map(lambda x: x[index], batches))

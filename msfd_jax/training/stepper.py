@@ -13,7 +13,8 @@ from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices
 from msfd_jax.training.feed import choose_feed
 from msfd_jax.training.inputs import Inputs, Pooled
-from msfd_jax.training.step import Batch, Recipe, State, train_steps
+from msfd_jax.training.methods import Weights
+from msfd_jax.training.step import Batch, Constants, Recipe, State, train_steps
 
 # One call to the devices runs up to this many steps. A stop must wait for the call, so a CPU's are few.
 CPU_STEPS, ACCELERATOR_STEPS = 5, 16
@@ -28,6 +29,14 @@ def initial_state(recipe: Recipe, trained: Mapping[str, Variables]) -> State:
         lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(recipe.optimizer.init, params)
     )
     return State(np.zeros((), np.int32), params, batch_stats, optimizer)
+
+
+def place_constants(
+    config: ConfigDict, frozen: Mapping[str, Variables], seed: tuple[int, ...], mesh: Mesh
+) -> Constants:
+    weights = Weights(*(np.float32(config.loss[name]) for name in Weights._fields))
+    key = jax.random.wrap_key_data(devices.replicate(np.random.SeedSequence(seed).generate_state(2), mesh))
+    return Constants(devices.replicate(frozen, mesh), devices.replicate(weights, mesh), key)
 
 
 class Stepper:
@@ -47,10 +56,7 @@ class Stepper:
         self._unlabeled = recipe.unlabeled_rows
         self._samples = Pooled(inputs.train, inputs.unlabeled) if self._unlabeled else inputs.train
         self._feed = choose_feed(self._samples, mesh)
-        self._key = jax.random.wrap_key_data(
-            devices.replicate(np.random.SeedSequence(seed).generate_state(2), mesh)
-        )
-        self._frozen = devices.replicate(frozen, mesh)
+        self._constants = place_constants(config, frozen, seed, mesh)
         self.batch_size = config.train.batch_size
         self.epoch_steps = inputs.epoch(self.batch_size).steps
         self._most = min(CPU_STEPS if devices.on_cpu() else ACCELERATOR_STEPS, self.epoch_steps)
@@ -60,7 +66,7 @@ class Stepper:
             jax.jit(
                 functools.partial(train_steps, recipe), donate_argnums=0, out_shardings=devices.sharding(mesh)
             )
-            .lower(self.state, self._frozen, self._batches, self._key, np.int32(0))
+            .lower(self.state, self._constants, self._batches, np.int32(0))
             .compile()
         )
 
@@ -88,7 +94,7 @@ class Stepper:
     def advance(self, limit: int = ACCELERATOR_STEPS) -> dict[str, np.ndarray]:
         """Runs the next steps, at most `limit`, and returns each metric's value at each of them."""
         count = min(limit, self._most, self.epoch_steps - self.step % self.epoch_steps)
-        self.state, metrics = self._run(self.state, self._frozen, self._batches, self._key, np.int32(count))
+        self.state, metrics = self._run(self.state, self._constants, self._batches, np.int32(count))
         self.step += count
         self._batches = self._read()
         return {name: values[:count] for name, values in jax.device_get(metrics).items()}

@@ -127,3 +127,17 @@ def test_a_loss_for_each_example_is_refused(tints, tmp_path):
 
     with pytest.raises(InputError, match="Take the mean"):
         train(small(tints, {"loss.function": unreduced}), tmp_path)
+
+
+def test_runs_that_differ_only_in_their_loss_weights_share_one_compiled_step(tints, tmp_path, caplog):
+    settings = {"method": "msfd", "train.epochs": 1}
+    train(small(tints, settings), tmp_path / "first")
+    weighted = {"loss.alpha": 0.5, "loss.beta": 0.25, "loss.gamma": 3, "loss.temperature": 5, "seed": 1}
+    caplog.clear()
+    with jax.log_compiles():
+        train(small(tints, settings | weighted), tmp_path / "second")
+    assert "cache hit for 'jit_train_steps'" in caplog.text
+
+    (row,) = history(tmp_path / "second")
+    distances = row["loss/classes"] + row["loss/stage1"] + row["loss/stage2"]
+    assert row["loss"] == pytest.approx(row["loss/teacher"] / 2 + row["loss/student"] / 4 + distances, 1e-5)
