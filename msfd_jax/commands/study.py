@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME[:PRESET]",
-        help="a file, or one of few_labels, methods, teaching, two_stage, weights",
+        help="a file, or one of few_labels, methods, stage_terms, teaching, two_stage, weights",
     )
     add("--workdir", type=Path, metavar="DIR", help="the study's folder (default: studies/NAME)")
     add("--sets", nargs="+", default=(), metavar="NAME", help="run only these sets, such as siri or ucmerced")

@@ -43,7 +43,14 @@ def test_tables_keep_text_as_text():
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("methods", 70), ("methods:cpu", 42), ("weights", 140), ("weights:cpu", 84), ("two_stage", 6)],
+    [
+        ("methods", 70),
+        ("methods:cpu", 42),
+        ("weights", 140),
+        ("weights:cpu", 84),
+        ("stage_terms:cpu", 72),
+        ("two_stage", 6),
+    ],
 )
 def test_shipped_studies_are_sound_and_share_each_repeats_split(name, count, tmp_path):
     study = load_study(name)
