@@ -1,4 +1,4 @@
-"""A two-stage network's frozen features: computed once for each image and view, and kept with the run."""
+"""What the two-stage method computes once for each image: frozen features, and a baseline's thumbnail."""
 
 import dataclasses
 import logging
@@ -12,14 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
+from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from msfd_jax import files
 from msfd_jax.data.dataset import Dataset
 from msfd_jax.data.examples import Examples
 from msfd_jax.models.networks import Variables
+from msfd_jax.models.two_stage import shrink
 from msfd_jax.training import devices, scoring
-from msfd_jax.training.inputs import Inputs
+from msfd_jax.training.inputs import Inputs, augmented
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ _PART = 256  # images
 
 @dataclasses.dataclass(frozen=True)
 class Features:
-    values: Float[np.ndarray, "images views features"]
+    values: Float[np.ndarray, "images ..."]
     labels: np.ndarray
 
     def __len__(self) -> int:
@@ -40,16 +42,16 @@ class Features:
         return self.values[np.asarray(indices)]
 
 
-def extract(
+def _extract(
     network: nn.Module,
     variables: Variables,
     examples: Examples,
     views: int,
     dataset: Dataset,
     mesh: Mesh,
-    folder: Path | None = None,
+    folder: Path,
 ) -> Features:
-    """With a `folder`, each part is kept there as it is computed, and is not computed again."""
+    """By image and view. Each part is kept in `folder` as it is computed, and is not computed again."""
 
     def forward(variables: Variables, pixels: Array) -> Array:
         images = dataset.preprocessing.scale(pixels)
@@ -58,12 +60,11 @@ def extract(
 
     placed, parts = devices.replicate(variables, mesh), []
     for start in tqdm(range(0, len(examples), _PART), "Features", leave=False, disable=None):
-        file = folder / f"{start}.npz" if folder else None
-        part = _read(file) if file else None
+        part = _read(file := folder / f"{start}.npz")
         if devices.on_any_host(part is None)[0] or part is None:
             some = examples.select(range(start, min(start + _PART, len(examples))))
             part = scoring.compute(forward, placed, some, mesh)
-            if file and devices.is_leader():
+            if devices.is_leader():
                 with files.staged(file) as draft:
                     np.savez(draft, values=part)
         parts.append(part)
@@ -83,9 +84,25 @@ def from_features(
     network: nn.Module, variables: Variables, views: int, dataset: Dataset, mesh: Mesh, folder: Path
 ) -> Inputs:
     log.info("Computing the features of %d images, in %d views.", len(dataset.train), views)
-    train = extract(network, variables, dataset.train, views, dataset, mesh, folder / "train")
-    val = extract(network, variables, dataset.val, 1, dataset, mesh, folder / "val")
-    return Inputs(train, val, len(dataset.class_names), _any_view, _first_view)
+    train, val, test = (
+        _extract(network, variables, getattr(dataset, split), count, dataset, mesh, folder / split)
+        for split, count in (("train", views), ("val", 1), ("test", 1))
+    )
+    return Inputs(train, val, test, len(dataset.class_names), _any_view, _first_view)
+
+
+def from_thumbnails(config: ConfigDict, dataset: Dataset, mesh: Mesh) -> Inputs:
+    """The images as the baselines on pixels see them. Shrinking them first spares augmenting at full size."""
+
+    def forward(_: Variables, pixels: Array) -> Array:
+        return shrink(dataset.preprocessing.scale(pixels))
+
+    train, val, test = (
+        Features(scoring.compute(forward, {}, split, mesh) if len(split) else np.empty(0), split.labels)
+        for split in (dataset.train, dataset.val, dataset.test)
+    )
+    view = augmented(config, dataset, jnp.asarray)
+    return Inputs(train, val, test, len(dataset.class_names), view, jnp.asarray)
 
 
 def _any_view(key: PRNGKeyArray, features: Array) -> Array:

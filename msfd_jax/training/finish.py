@@ -21,12 +21,16 @@ def finish(session: Session) -> None:
     folders = {"teacher": "teacher", method.shipped: "model"}
     probabilities: dict[str, np.ndarray] = {}
     facts: dict[str, dict[str, Any]] = {}
+    sources = {name: phase.inputs for phase in method.phases for name in phase.trained.values()}
     for name, network in session.networks.items():
         variables, architecture = session.variables[name], method.networks[name].name
-        placed = devices.replicate(variables, session.mesh)
+        placed, inputs = (
+            devices.replicate(variables, session.mesh),
+            session.inputs(sources.get(name, "pixels")),
+        )
         logits = {
-            part: compute_logits(network, placed, examples, preprocessing.scale, session.mesh)
-            for part, examples in (("val", dataset.val), ("test", dataset.test))
+            part: compute_logits(network, placed, examples, inputs.scale, session.mesh)
+            for part, examples in (("val", inputs.val), ("test", inputs.test))
             if len(examples)
         }
         temperature = fit_temperature(logits["val"], dataset.val.labels) if "val" in logits else 1.0
@@ -50,7 +54,7 @@ def finish(session: Session) -> None:
     if config.method == "two_stage":
         from msfd_jax.training.baselines import score_baselines
 
-        probabilities |= score_baselines(session, getattr(dataset, split))
+        probabilities |= score_baselines(session, split)
     if devices.is_leader():
         write_results(
             workdir,

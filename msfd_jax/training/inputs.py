@@ -30,6 +30,7 @@ class Samples(Protocol):
 class Inputs(NamedTuple):
     train: Samples
     val: Samples
+    test: Samples
     classes: int
     view: View
     scale: Callable[[Array], Array]
@@ -58,9 +59,8 @@ class Pooled:
         return np.concatenate(found)[np.argsort(np.argsort(homes, stable=True))]
 
 
-def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
+def augmented(config: ConfigDict, dataset: Dataset, scale: Callable[[Array], Array]) -> View:
     """`config.train.precision` must name a type by now."""
-    scale = dataset.preprocessing.scale
     deviation = np.divide(dataset.preprocessing.deviation, dataset.preprocessing.divisor, dtype=np.float32)
     moves = {name: config.augment[name] for name in ("turns", "shift", "zoom", "rotate")}
 
@@ -69,4 +69,10 @@ def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
         images = scale(move(first, pixels, **moves))
         return relight(second, images, config.augment.light, deviation).astype(config.train.precision)
 
-    return Inputs(dataset.train, dataset.val, len(dataset.class_names), view, scale, dataset.unlabeled)
+    return view
+
+
+def from_pixels(config: ConfigDict, dataset: Dataset) -> Inputs:
+    scale, classes = dataset.preprocessing.scale, len(dataset.class_names)
+    view = augmented(config, dataset, scale)
+    return Inputs(dataset.train, dataset.val, dataset.test, classes, view, scale, dataset.unlabeled)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from jaxtyping import Array, ArrayLike, Float
 from ml_collections import ConfigDict
@@ -23,6 +23,8 @@ class Weights(NamedTuple):
     temperature: ArrayLike
 
 
+type Source = Literal["pixels", "features", "thumbnails"]
+"""What a phase learns from. On features, only what follows a two-stage network's backbone trains."""
 type Roles = Mapping[str, Outputs]
 type LossAndTerms = tuple[Float[Array, ""], dict[str, Float[Array, ""]]]
 type Loss = Callable[[Roles, Targets, Weights], LossAndTerms]
@@ -38,8 +40,7 @@ class Phase:
     trained: Mapping[str, str]
     frozen: Mapping[str, str] = dataclasses.field(default_factory=dict)
     optimizer: optimizers.Builder = optimizers.adamw
-    on_features: bool = False
-    """Trains only what follows a two-stage network's backbone, on features that are computed once."""
+    inputs: Source = "pixels"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,10 +106,8 @@ def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method
                 "student": ConfigDict({**config.student, "name": f"two_stage_{config.student.name}"}),
                 "cnn_on_pixels": ConfigDict({"name": "pixel_cnn", "weights": ""}),
             }
-            head, baseline = (
-                dataclasses.replace(alone("student", name), optimizer=optimizers.sgd_with_max_norm)
-                for name in networks
-            )
-            return Method(networks, (dataclasses.replace(head, on_features=True), baseline))
+            sgd = functools.partial(dataclasses.replace, optimizer=optimizers.sgd_with_max_norm)
+            head = sgd(alone("student", "student"), inputs="features")
+            return Method(networks, (head, sgd(alone("student", "cnn_on_pixels"), inputs="thumbnails")))
         case role:
             return Method({role: both[role]}, (alone(role, role),), shipped=role)

@@ -1,6 +1,5 @@
 """A method's networks and log, as its phases change them."""
 
-import functools
 import logging
 import time
 from collections.abc import Callable
@@ -16,10 +15,10 @@ from msfd_jax.data.dataset import Dataset
 from msfd_jax.models.networks import Variables, build_network, join_layers, select_layers
 from msfd_jax.training import devices, run_folder, starting_point
 from msfd_jax.training.checkpoints import Checkpoints
-from msfd_jax.training.features import from_features
+from msfd_jax.training.features import from_features, from_thumbnails
 from msfd_jax.training.inputs import Inputs, from_pixels
 from msfd_jax.training.loop import run_phase
-from msfd_jax.training.methods import build_method
+from msfd_jax.training.methods import Source, build_method
 from msfd_jax.training.scoring import compute_logits
 from msfd_jax.training.step import State, make_recipe
 from msfd_jax.training.stepper import Stepper, initial_state
@@ -51,22 +50,27 @@ class Session:
             )
         self.history: list[dict[str, Any]] = []
         self._started, self._earlier_seconds = started, 0.0
+        self._inputs: dict[Source, Inputs] = {"pixels": from_pixels(config, dataset)}
 
     @property
     def seconds(self) -> float:
         """Spent on the run so far, by this process and by those that it resumes."""
         return self._earlier_seconds + time.monotonic() - self._started
 
-    @functools.cached_property
-    def features(self) -> Inputs:
-        folder = self.workdir / "checkpoints/features"
-        student = self.networks["student"], self.variables["student"]
-        return from_features(*student, self.config.two_stage.views, self.dataset, self.mesh, folder)
+    def inputs(self, source: Source) -> Inputs:
+        """They are computed when first asked for."""
+        if source == "features" and source not in self._inputs:
+            folder, views = self.workdir / "checkpoints/features", self.config.two_stage.views
+            student = self.networks["student"], self.variables["student"]
+            self._inputs[source] = from_features(*student, views, self.dataset, self.mesh, folder)
+        elif source not in self._inputs:
+            self._inputs[source] = from_thumbnails(self.config, self.dataset, self.mesh)
+        return self._inputs[source]
 
     def run(self, number: int, watch: Watcher) -> None:
         """Takes a phase to its end, from its newest checkpoint."""
         config, phase = self.config, self.method.phases[number]
-        inputs = self.features if phase.on_features else from_pixels(config, self.dataset)
+        inputs = self.inputs(phase.inputs)
         trained, frozen = {}, {role: self.variables[name] for role, name in phase.frozen.items()}
         networks = dict(self.networks)
         for role, name in phase.trained.items():
@@ -77,7 +81,7 @@ class Session:
                 trained[role] = select_layers(variables, variables["params"].keys() - kept)
         recipe = make_recipe(config, networks, phase, inputs)
         steps = recipe.steps
-        if phase.on_features:
+        if phase.inputs == "features":
             trained = {role: _after_backbone(variables, inputs) for role, variables in trained.items()}
         checkpoints = Checkpoints(self.workdir / "checkpoints" / phase.name)
         state, journal = checkpoints.restore(initial_state(recipe, trained))

@@ -77,7 +77,7 @@ def make_recipe(
     cast = {role: networks[name] for role, name in {**phase.trained, **phase.frozen}.items()}
     rows = epoch.unlabeled_rows if len(cast) > 1 else 0  # Without a teacher, nothing labels them.
     optimizer = phase.optimizer(config, schedule)
-    mixing = 0 if phase.on_features else config.augment.cutmix
+    mixing = 0 if phase.inputs == "features" else config.augment.cutmix
     return Recipe(cast, phase.loss, optimizer, inputs.view, steps, config.loss.label_smoothing, mixing, rows)
 
 
