@@ -31,7 +31,8 @@ def reference():
     def probabilities(card, variables, pixels):
         settings, network = card.preprocessing, build_network(card.architecture, len(card.class_names))
         scaled = np.nan_to_num((pixels.astype(np.float64) - settings.offset) / settings.divisor)
-        logits = np.array(jax.jit(network.apply)(variables, scaled.astype(np.float32))[0], np.float64)
+        with jax.default_matmul_precision("highest"):
+            logits = np.array(jax.jit(network.apply)(variables, scaled.astype(np.float32))[0], np.float64)
         odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / card.temperature)
         return odds / odds.sum(axis=1, keepdims=True)
 

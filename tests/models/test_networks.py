@@ -85,7 +85,7 @@ def test_tuned_and_plain_networks_have_the_same_gradients_and_statistics():
             )
             return jax.nn.log_softmax(logits)[:, 0].sum(), statistics
 
-        with jax.default_matmul_precision("highest"):
+        with jax.default_device("cpu"):  # Only a CPU ever runs the tuned operations.
             return jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(variables["params"]))
 
     for tuned, plain in zip(differentiate(True), differentiate(False), strict=True):
