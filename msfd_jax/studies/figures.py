@@ -17,15 +17,16 @@ def gains(rows: Sequence[Row], baseline: str) -> Figure:
     axes.axvline(0, color="grey", linewidth=1)
     for place, row in enumerate(rows):
         if row["gain_low"] is not None:
-            axes.plot((row["gain_low"], row["gain_high"]), (place, place), color="#a9c7e6", linewidth=5)
+            axes.hlines(place, row["gain_low"], row["gain_high"], color="#a9c7e6", linewidth=5)
         axes.plot(row["gain"], place, "o", color=_BLUE)
-    axes.set_yticks(range(len(rows)), [row["row"] for row in rows])
+    labels = [row["row"] + " (one run)" * (row["gain_low"] is None) for row in rows]
+    axes.set_yticks(range(len(rows)), labels)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Points of accuracy over {baseline}, with 95% intervals")
     return figure
 
 
-def sweeps(curves: Mapping[str, Mapping[float, Row]]) -> Figure:
-    """`curves` gives each setting's rows by its value."""
+def sweeps(curves: Mapping[str, Mapping[float, Row]], baseline: Row | None) -> Figure:
+    """`curves` gives each setting's rows by its value. `baseline` is drawn as a level line."""
     figure = Figure((3.4 * len(curves), 3.2), layout="constrained")
     panels = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
     for axes, (key, rows) in zip(panels, curves.items(), strict=True):
@@ -33,6 +34,10 @@ def sweeps(curves: Mapping[str, Mapping[float, Row]]) -> Figure:
         means, spreads = ([rows[x][column] or 0 for x in values] for column in ("accuracy", "deviation"))
         axes.errorbar(values, means, spreads, marker="o", color=_BLUE, capsize=3)
         axes.set(xlabel=key, xticks=values)
+        if baseline:
+            line = axes.axhline(baseline["accuracy"], color="grey", linestyle="--", linewidth=1)
+    if baseline:
+        panels[0].legend([line], [baseline["row"]], frameon=False)
     panels[0].set_ylabel("Accuracy, % ± one deviation")
     return figure
 

@@ -87,7 +87,7 @@ def _draw(
             }
             for key in study.sweeps
         }
-        yield "sweeps", figures.sweeps(curves)
+        yield "sweeps", figures.sweeps(curves, by_variant.get(next(iter(study.variants))))
 
     if scored := [
         tables.scores(r)[r["shipped"]] for run, r in results.items() if run.variant == study.confusion
