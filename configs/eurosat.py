@@ -13,7 +13,6 @@ def get_config(preset: str = "") -> ConfigDict:
     return with_preset(
         {
             "data.source": "tfds:eurosat",
-            "data.ground_size": 10.0,
             "data.validation": 0.25,
         },
         preset,

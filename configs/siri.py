@@ -15,7 +15,6 @@ def get_config(preset: str = "") -> ConfigDict:
         {
             "data.source": "tfds:siri_whu",
             "data.image_size": 200,
-            "data.ground_size": 2.0,
             "data.validation": 0.25,
         },
         preset,

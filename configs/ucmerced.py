@@ -15,7 +15,6 @@ def get_config(preset: str = "") -> ConfigDict:
         {
             "data.source": "tfds:uc_merced",
             "data.image_size": 224,
-            "data.ground_size": 0.3,
             "data.validation": 0.25,
         },
         preset,

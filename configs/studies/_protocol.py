@@ -19,7 +19,7 @@ def named_sets(*keys: str, preset: str = "") -> dict[str, dict[str, Any]]:
 def protocol(preset: str) -> dict[str, Any]:
     """A study's `base`, `sets` and `repeats`: the paper's, or with `cpu` a version for a few cores."""
     changes = choose_preset(preset, {"cpu": CPU})
-    keys = ("source", "ground_size") if preset else ("source", "ground_size", "image_size")
+    keys = ("source",) if preset else ("source", "ground_size", "image_size")
     return {
         "base": {**PAPER, **changes},
         "sets": named_sets(*keys, preset=":paper"),

@@ -19,5 +19,5 @@ def get_config(preset: str = "") -> Study:
             "train.epochs": 20,
             **choose_preset(preset, {}),
         },
-        sets=named_sets("source", "ground_size"),
+        sets=named_sets("source"),
     )

@@ -11,17 +11,20 @@ from msfd_jax.configs.studies._protocol import protocol
 from msfd_jax.losses import msfd_loss
 from msfd_jax.models.layers import Outputs
 from msfd_jax.studies.design import Settings, Study
+from msfd_jax.training.methods import Weights
 
 VALIDATION = {"data.validation": 0.25, "eval.split": "val", "eval.each_epoch": False}
 
 
-def standardised(student: Outputs, teacher: Outputs, targets: Array) -> tuple[Array, dict[str, Array]]:
+def standardised(
+    student: Outputs, teacher: Outputs, targets: Array, weights: Weights
+) -> tuple[Array, dict[str, Array]]:
     """The spatial reading, with each image's map of a stage at zero mean and unit variance."""
     maps = (
         [jax.nn.standardize(stage.mean(-1, keepdims=True), (1, 2)) for stage in stages[:2]]
         for _, stages in (student, teacher)
     )
-    return msfd_loss(student[0], teacher[0], targets, list(zip(*maps, strict=True)))
+    return msfd_loss(student[0], teacher[0], targets, list(zip(*maps, strict=True)), **weights._asdict())
 
 
 def get_config(preset: str = "") -> Study:

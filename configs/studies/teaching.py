@@ -27,9 +27,10 @@ def get_config(preset: str = "") -> Study:
     return Study(
         variants={
             "student": {"method": "student"},
-            "student_longer": {"method": "student", "train.epochs": LONGER * base["train.epochs"]},
+            "student_longer": {"method": "student"},
             "msfd": {},
         },
         base=base,
-        sets=named_sets("source", "ground_size"),
+        longer={"student_longer": LONGER},
+        sets=named_sets("source"),
     )

@@ -14,7 +14,7 @@ def get_config(preset: str = "") -> Study:
     return Study(
         variants={"two_stage": {"method": "two_stage"}},
         base={**TWO_STAGE, "data.train_share": 0.8, "data.validation": 0.125, **choose_preset(preset, {})},
-        sets=named_sets("source", "ground_size", "image_size"),
+        sets=named_sets("source", "image_size"),
         paper={"ucmerced": {"two_stage": "92.4%", "two_stage: forest_on_features": "86.9%"}},
         embeddings={
             "Pixels": ("two_stage", None),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msfd_jax.data import blocks, survey
+from msfd_jax.data import blocks, named, survey
 from msfd_jax.data.examples import Examples, decode_examples
 from msfd_jax.data.preprocessing import Footprint, Preprocessing
 from msfd_jax.data.sources import Source, open_source
@@ -98,6 +98,9 @@ def load_dataset(
     facts = examples._records.facts
     preprocessing = survey.fit_scaling(unscaled, train.facts("figures"), scaling)
     footprint = survey.typical_footprint(found, footprints, ground_size)
+    if not footprint.ground_size:
+        published = named.known_ground_size(str(source), class_names, footprint.width)
+        footprint = dataclasses.replace(footprint, ground_size=published)
     summary = [
         *survey.describe_classes(items, assigned, kind),
         *survey.describe_pixels(facts, preprocessing, footprint),

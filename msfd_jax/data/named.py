@@ -29,6 +29,9 @@ class NamedSet:
     md5: str  # empty if none is known
     images: int
     homepage: str
+    side: int = 0  # pixels
+    ground_size: float = 0.0  # metres a pixel
+    classes: str = ""  # the letters of each name, in lower case
 
 
 NAMED_SETS = {
@@ -39,6 +42,11 @@ NAMED_SETS = {
         "5b7ec56793786b6dc8a908e8854ac0e4",
         2100,
         "https://huggingface.co/datasets/torchgeo/ucmerced",
+        256,
+        0.3,
+        "agricultural airplane baseballdiamond beach buildings chaparral denseresidential forest freeway "
+        "golfcourse harbor intersection mediumresidential mobilehomepark overpass parkinglot river "
+        "runway sparseresidential storagetanks tenniscourt",
     ),
     "eurosat": NamedSet(
         "torchgeo/eurosat",
@@ -47,6 +55,10 @@ NAMED_SETS = {
         "c8fa014336c82ac7804f0398fcb19387",
         27000,
         "https://huggingface.co/datasets/torchgeo/eurosat",
+        64,
+        10.0,
+        "annualcrop forest herbaceousvegetation highway industrial pasture permanentcrop residential "
+        "river sealake",
     ),
     "siri_whu": NamedSet(
         "jonathan-roberts1/SIRI-WHU",
@@ -55,8 +67,20 @@ NAMED_SETS = {
         "",
         2400,
         "https://figshare.com/articles/dataset/SIRI_WHU_Dataset/8796980",
+        200,
+        2.0,
+        "agriculture commercial harbor idleland industrial meadow overpass park pond residential river water",
     ),
 }
+
+
+def known_ground_size(source: str, class_names: Sequence[str], side: int) -> float | None:
+    """That of a public set, whose files do not give it. A copy is known by its classes and image size."""
+    letters = {"".join(filter(str.isalpha, name.lower())) for name in class_names}
+    for name, known in NAMED_SETS.items():
+        if source == f"tfds:{name}" or (letters, side) == (set(known.classes.split()), known.side):
+            return known.ground_size
+    return None
 
 
 def fetch(name: str) -> Path:

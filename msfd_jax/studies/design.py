@@ -41,6 +41,8 @@ class Study:
     """t-SNE panels by title: a variant and an index into its stages, or None for pixels."""
     confusion: str = ""
     """A variant whose confusion matrix is drawn."""
+    longer: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Variants that train so many times as long as the others, however long that is."""
 
     def __post_init__(self) -> None:
         for names in (self.variants, self.sets):
@@ -58,6 +60,8 @@ class Study:
         drawn = {variant for variant, _ in self.embeddings.values()} | {self.confusion} - {""}
         if unknown := drawn - self.variants.keys():
             raise InputError(f"A figure shows {', '.join(sorted(unknown))}, which is not a variant.")
+        if unknown := self.longer.keys() - self.variants.keys():
+            raise InputError(f"`longer` has {min(unknown)}, which is not a variant.")
 
     def teacher_of(self, variant: str) -> str:
         weights = str(flatten(self.variants[variant]).get("teacher.weights", ""))
@@ -82,6 +86,7 @@ class Study:
         config.method = "msfd" if config.method == "auto" else config.method
         if config.method != "two_stage":
             config.train.images = config.train.images or IMAGES_TAUGHT
+        config.train["epochs" if config.train.epochs else "images"] *= self.longer.get(run.variant, 1)
         config.seed += run.repeat
         config.data.split_seed += run.repeat
         if teacher := self.teacher_of(run.variant):

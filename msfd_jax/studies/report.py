@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from msfd_jax import files
 from msfd_jax.analysis.drawing import font_families, save_figure
 from msfd_jax.analysis.report import template
-from msfd_jax.config import flatten, make_config
+from msfd_jax.config import flatten
 from msfd_jax.errors import InputError
 from msfd_jax.studies import figures, tables
 from msfd_jax.studies.design import Run, Study
@@ -42,7 +42,7 @@ def write_report(study: Study, workdir: Path) -> list[Row]:
     sections = []
     for name, chosen in by_set.items():
         ours = {run: found for run, found in results.items() if run.set == name}
-        score = next(iter(tables.scores(first := next(iter(ours.values()))).values()))
+        score = next(iter(tables.scores(next(iter(ours.values()))).values()))
         text = "".join([*score["per_class"], *study.variants, *study.embeddings])
         pictures = {}
         with matplotlib.rc_context({"font.family": font_families(text), "text.parse_math": False}):
@@ -51,7 +51,7 @@ def write_report(study: Study, workdir: Path) -> list[Row]:
                     with files.staged(path := workdir / "figures" / f"{name}_{kind}.{suffix}") as draft:
                         save_figure(figure, draft, dpi=130)
                 pictures[kind] = base64.b64encode(path.read_bytes()).decode()
-        split = "test" if "test" in first else "validation"
+        split = "test" if chosen[0]["split"] == "test" else "validation"
         sections.append((name, f"{score['count']:,} {split} images", map(tables.cells, chosen), pictures))
 
     if rows:
@@ -79,12 +79,12 @@ def _draw(
 
     if study.sweeps:
         by_variant = {row["row"]: row for row in rows if row["row"] in study.variants}
-        usual = flatten(make_config(study.base).to_dict())
-        changes = {variant: flatten(study.variants[variant]) for variant in by_variant}
+        used = {
+            run.variant: flatten(files.read_json(run.folder(workdir) / "config.json")["config"])
+            for run in results
+        }
         curves = {
-            key: {
-                changes[v].get(key, usual[key]): by_variant[v] for v in changes if changes[v].keys() <= {key}
-            }
+            key: {used[v][key]: by_variant[v] for v in used if flatten(study.variants[v]).keys() <= {key}}
             for key in study.sweeps
         }
         yield "sweeps", figures.sweeps(curves, by_variant.get(next(iter(study.variants))))

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from msfd_jax import files
 from msfd_jax.analysis.report import duration
+from msfd_jax.data.tables import list_names
 from msfd_jax.errors import InputError
 from msfd_jax.inference.model_folder import FORMAT_VERSION
 from msfd_jax.studies.design import Run, Settings, Study
@@ -74,6 +75,22 @@ def _check_earlier_runs(study: Study, sets: set[str], workdir: Path, overrides: 
             run_folder.check_data(run.folder(workdir), config, datasets[data])
 
 
+def _warn_of_gaps(study: Study, runs: Sequence[Run], workdir: Path) -> None:
+    if (
+        others := {file.parents[1].name for file in workdir.glob("*/*/repeat*/results.json")}
+        - study.variants.keys()
+    ):
+        log.warning(
+            "%s also holds runs of %s, which this study's report leaves out.",
+            workdir,
+            list_names(sorted(others)),
+        )
+    if (first := next(iter(study.variants))) not in {
+        run.variant for run in (*runs, *finished_runs(study, workdir))
+    }:
+        log.warning("Gains are over %s, which has not run. Add it to --variants.", first)
+
+
 def run_study(
     study: Study,
     workdir: str | os.PathLike[str],
@@ -105,6 +122,7 @@ def run_study(
     with run_folder.locked(workdir):
         files.write_json(marker, {"format_version": FORMAT_VERSION})
         _check_earlier_runs(study, {run.set for run in runs}, workdir, overrides)
+        _warn_of_gaps(study, runs, workdir)
         forecast = _Forecast(study, waiting, workdir, overrides)
         for number, run in enumerate(waiting):
             log.info("\nRun %d of %d: %s", number + 1, len(waiting), run.folder(workdir))

@@ -36,7 +36,8 @@ def summarise(study: Study, results: Results) -> list[Row]:
                 paired = [] if is_baseline else sorted(accuracies.keys() & baseline.keys())
                 teachers = [results.get(run._replace(variant=study.teacher_of(variant)), {}) for run in runs]
                 seconds = [each.get("seconds", 0) for each in (*map(results.__getitem__, runs), *teachers)]
-                values = list(accuracies.values())
+                values, first = list(accuracies.values()), results[runs[0]]
+                gains = [accuracies[repeat] - baseline[repeat] for repeat in paired]
                 rows.append(
                     {
                         "set": name,
@@ -44,10 +45,11 @@ def summarise(study: Study, results: Results) -> list[Row]:
                         "repeats": len(runs),
                         "accuracy": float(np.mean(values)),
                         "deviation": float(np.std(values, ddof=1)) if values[1:] else None,
-                        **mean_gain([accuracies[repeat] - baseline[repeat] for repeat in paired]),
+                        **mean_gain(gains, 100 / scores(first)[network]["count"]),
                         "paper": study.paper.get(name, {}).get(label, ""),
-                        "parameters": results[runs[0]]["networks"].get(network, {}).get("parameters"),
+                        "parameters": first["networks"].get(network, {}).get("parameters"),
                         "seconds": sum(seconds) / len(runs) if shipped else None,
+                        "split": "test" if "test" in first else "val",
                     }
                 )
     return rows
@@ -69,11 +71,15 @@ def _accuracies(results: Results, name: str, variant: str, network: str = "") ->
     }
 
 
-def mean_gain(gains: Sequence[float]) -> Row:
-    """The mean, with Student's 95% interval if there are two or more."""
+def mean_gain(gains: Sequence[float], one_image: float) -> Row:
+    """The mean, with Student's 95% interval if there are two or more.
+
+    Gains move in steps of `one_image`, so a few can agree by chance. Their deviation counts as at least that.
+    """
     mean, low, high = float(np.mean(gains)) if gains else None, None, None
     if mean is not None and gains[1:]:
-        reach = float(scipy.stats.t.ppf(0.975, len(gains) - 1) * scipy.stats.sem(gains))
+        deviation = max(float(np.std(gains, ddof=1)), one_image)
+        reach = float(scipy.stats.t.ppf(0.975, len(gains) - 1) * deviation / np.sqrt(len(gains)))
         low, high = mean - reach, mean + reach
     return {"gain": mean, "gain_low": low, "gain_high": high}
 
@@ -95,11 +101,17 @@ def cells(row: Row) -> list[str]:
     ]
 
 
+def _lines(name: str, rows: Sequence[Row]) -> list[Sequence[str]]:
+    corner = name + ", on validation" * (rows[0]["split"] == "val")
+    return [(corner, *HEADINGS[1:]), *map(cells, rows)]
+
+
 def markdown(name: str, rows: Sequence[Row]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*<>\[\]|$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
 
-    lines = [(name, *HEADINGS[1:]), ["---"] * len(HEADINGS), *map(cells, rows)]
+    lines = _lines(name, rows)
+    lines.insert(1, ["---"] * len(HEADINGS))
     return "".join(f"| {' | '.join(map(escape, line))} |\n" for line in lines)
 
 
@@ -109,8 +121,7 @@ def latex(name: str, rows: Sequence[Row]) -> str:
     words |= {"<": "textless", ">": "textgreater", "|": "textbar"}
     escapes = str.maketrans({c: f"\\{c}" for c in "&%$#_{}"} | {c: f"\\{w}{{}}" for c, w in words.items()})
     header, *body = (
-        " & ".join(cell.translate(escapes) for cell in line) + r" \\"
-        for line in [(name, *HEADINGS[1:]), *map(cells, rows)]
+        " & ".join(cell.translate(escapes) for cell in line) + r" \\" for line in _lines(name, rows)
     )
     start = rf"\begin{{tabular}}{{l{'r' * (len(HEADINGS) - 1)}}}"
     return "\n".join([start, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])

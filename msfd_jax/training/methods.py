@@ -73,10 +73,6 @@ def _taught(outputs: Roles, targets: Targets, weights: Weights) -> LossAndTerms:
     )
 
 
-def _custom(loss: ConfigDict, outputs: Roles, targets: Targets, _: Weights) -> LossAndTerms:
-    return user_loss.apply(loss, outputs, targets)
-
-
 def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method:
     """`teacher_is_trained` says that the teacher's weights already know this set's classes."""
 
@@ -84,7 +80,7 @@ def build_method(config: ConfigDict, teacher_is_trained: bool = False) -> Method
         return Phase(network, functools.partial(_alone, role), {role: network})
 
     def distilling(built_in: Loss) -> Loss:
-        return functools.partial(_custom, config.loss) if config.loss.function else built_in
+        return functools.partial(user_loss.apply, config.loss.function) if config.loss.function else built_in
 
     def taught(student: str, teacher: str) -> Phase:
         return Phase(student, distilling(_taught), {"student": student}, {"teacher": teacher})

@@ -45,7 +45,8 @@ def check_networks(config: ConfigDict) -> None:
 
 
 def _epoch(config: ConfigDict, dataset: Dataset) -> Epoch:
-    return Epoch(config.train.batch_size, len(dataset.train), sum(map(len, dataset.unlabeled)))
+    unlabeled = 0 if config.method == "two_stage" else sum(map(len, dataset.unlabeled))
+    return Epoch(config.train.batch_size, len(dataset.train), unlabeled)
 
 
 def settled(config: ConfigDict, dataset: Dataset) -> ConfigDict:

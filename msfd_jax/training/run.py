@@ -11,12 +11,12 @@ import jax
 from ml_collections import ConfigDict
 
 from msfd_jax import files
-from msfd_jax.config import checked
+from msfd_jax.config import SETTINGS, checked
 from msfd_jax.data.dataset import Dataset, load_dataset
 from msfd_jax.errors import InputError
-from msfd_jax.training import devices, plan, run_folder, starting_point
+from msfd_jax.training import devices, plan, run_folder, starting_point, user_loss
 from msfd_jax.training.finish import finish
-from msfd_jax.training.methods import build_method
+from msfd_jax.training.methods import Weights, build_method
 from msfd_jax.training.session import Session, Watcher
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ def train(
             log.info("Devices: %d × %s%s, computing in %s", mesh.size, kind, hosts, precision)
             if asked == "auto" and config.method == "student":
                 log.info("The student trains alone. --config.method=msfd adds a teacher.")
+            _warn_of_unused(config)
             for number in range(len(session.method.phases)):
                 session.run(number, on_epoch)
             finish(session)
@@ -63,6 +64,16 @@ def train(
         log.info("%s: %.2f%% of %d %s images", name, 100 * score["accuracy"], score["count"], split)
     log.info("Report: %s", workdir / "report.html")
     return results
+
+
+def _warn_of_unused(config: ConfigDict) -> None:
+    if config.method == "two_stage" and config.data.unlabeled:
+        log.warning("two_stage does not learn from data.unlabeled. method=msfd does.")
+    changed = [
+        f"loss.{key}" for key in Weights._fields if config.loss[key] != SETTINGS[f"loss.{key}"].default
+    ]
+    if changed and config.loss.function and not user_loss.takes_weights(config.loss.function):
+        log.warning("loss.function has no parameter `weights`, so it ignores %s.", ", ".join(changed))
 
 
 def load_data(config: ConfigDict) -> Dataset:

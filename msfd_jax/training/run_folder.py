@@ -61,7 +61,7 @@ def _weights_digests(config: ConfigDict) -> dict[str, str]:
     return {key: digest for key, digest in digests.items() if digest}
 
 
-def check_config(workdir: Path, config: ConfigDict) -> str | None:
+def check_config(workdir: Path, config: ConfigDict, dataset: Dataset | None = None) -> str | None:
     """Refuses a folder that holds other work. Returns the fingerprint of its data, if it has trained."""
     if not (file := workdir / "config.json").exists():
         if taken := [name for name in _OUTPUTS if (workdir / name).exists()]:
@@ -88,6 +88,11 @@ def check_config(workdir: Path, config: ConfigDict) -> str | None:
     new = flatten(as_json(config))
     if new["train.epochs"] == epochs:
         old["train.epochs"] = epochs
+    # A ground size that is left to the data may be the one that the run was given.
+    if not new["data.ground_size"] and (
+        not dataset or dataset.footprint.ground_size == old["data.ground_size"]
+    ):
+        old["data.ground_size"] = new["data.ground_size"]
     for key, digest in _weights_digests(config).items():
         if digest == digests.get(key):
             old[key] = new[key]
@@ -111,7 +116,7 @@ def _way_out(settings: Mapping[str, Any]) -> str:
 def check_data(workdir: Path, config: ConfigDict, dataset: Dataset) -> None:
     """`check_config`, and the same for the data and for the epochs that they decide."""
     epochs = plan.settled(config, dataset).train.epochs
-    if (fingerprint := check_config(workdir, config)) is None:
+    if (fingerprint := check_config(workdir, config, dataset)) is None:
         return
     if fingerprint != dataset.fingerprint:
         raise InputError(

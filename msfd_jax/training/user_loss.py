@@ -19,10 +19,18 @@ from msfd_jax.errors import InputError
 from msfd_jax.models.layers import Outputs
 
 
-def apply(loss: ConfigDict, outputs: Mapping[str, Outputs], targets: Array) -> tuple[Array, dict[str, Array]]:
-    """`loss.function(student, teacher, targets)`, where each network is its (logits, stages) in float32."""
+def takes_weights(function: Callable[..., Any]) -> bool:
+    """A parameter of that name with a default is the function's own."""
+    parameter = inspect.signature(function).parameters.get("weights")
+    return parameter is not None and parameter.default is parameter.empty
+
+
+def apply(
+    function: Callable[..., Any], outputs: Mapping[str, Outputs], targets: Array, weights: Any
+) -> tuple[Array, dict[str, Array]]:
+    """`function(student, teacher, targets)`, where each network is its (logits, stages) in float32."""
     student, teacher = jax.tree.map(jnp.float32, (outputs["student"], outputs["teacher"]))
-    result = loss.function(student, teacher, targets)
+    result = function(student, teacher, targets, **({"weights": weights} if takes_weights(function) else {}))
     total, terms = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
     if not isinstance(terms, Mapping) or any(
         getattr(x, "shape", None) != () for x in (total, *terms.values())

@@ -2,6 +2,7 @@ import dataclasses
 import re
 import runpy
 import shutil
+import types
 from pathlib import Path
 
 import jax
@@ -12,7 +13,7 @@ import pytest
 from msfd_jax import Classifier, InputError, files, train
 from msfd_jax.config import make_config
 from msfd_jax.inference.export import export
-from msfd_jax.training import optimizers, user_loss
+from msfd_jax.training import optimizers, plan, user_loss
 from tests.runs import history, small, weights
 
 ROOT = Path(__file__).parents[2]
@@ -141,3 +142,23 @@ def test_runs_that_differ_only_in_their_loss_weights_share_one_compiled_step(tin
     (row,) = history(tmp_path / "second")
     distances = row["loss/classes"] + row["loss/stage1"] + row["loss/stage2"]
     assert row["loss"] == pytest.approx(row["loss/teacher"] / 2 + row["loss/student"] / 4 + distances, 1e-5)
+
+
+def test_a_loss_that_asks_for_the_weights_gets_them_and_another_is_warned(tints, tmp_path, caplog):
+    def asking(student, teacher, targets, weights):
+        return 0 * student[0].sum() + weights.gamma + weights.temperature
+
+    def deaf(student, teacher, targets, weights=7.0):
+        return 0 * student[0].sum() + weights
+
+    for function, loss in ((asking, 5.5), (deaf, 7)):
+        settings = {"loss.function": function, "loss.gamma": 3.5, "train.epochs": 1}
+        train(small(tints, settings), folder := tmp_path / function.__name__)
+        assert history(folder)[0]["loss"] == loss
+        assert ("ignores loss.gamma." in caplog.text) == (function is deaf)
+
+
+def test_images_without_labels_do_not_shorten_two_stage(tints):
+    config = small(tints, {"method": "two_stage", "train.epochs": 0, "train.images": 800})
+    dataset = types.SimpleNamespace(train=range(80), unlabeled=[range(1000)])
+    assert plan.settled(config, dataset).train.epochs == 10
