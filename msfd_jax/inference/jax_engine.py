@@ -12,11 +12,8 @@ import numpy as np
 from msfd_jax.errors import InputError
 from msfd_jax.inference import model_folder
 from msfd_jax.inference.model_folder import ModelCard
-from msfd_jax.models.cost import count_operations, count_parameters
+from msfd_jax.models.cost import count_operations, count_parameters, cpu_batch_size
 from msfd_jax.models.networks import ARCHITECTURES, build_network
-
-# In a batch on a CPU. Every call folds and reads all the weights, which a few small images would not repay.
-_CPU_PIXELS = 4 * 200**2
 
 
 def calibrated_logits(
@@ -40,9 +37,9 @@ class JaxEngine:
                 "Upgrade msfd-jax."
             )
         on_cpu = jax.default_backend() == "cpu"
-        cpu_batch = min(max(_CPU_PIXELS // self.card.preprocessing.image_size**2, 4), 32)
+        most = cpu_batch_size(self.card.preprocessing.image_size**2)
         # Each size costs one compilation, when it is first used.
-        self.batch_sizes: Sequence[int] = (1, cpu_batch if on_cpu else 128)
+        self.batch_sizes: Sequence[int] = sorted({1, -(-most // 4), most}) if on_cpu else (1, 128)
         self.variables = jax.device_put(variables)
         self._lock, self._compiled = threading.Lock(), functools.cache(self._compile)
         logits = functools.partial(calibrated_logits, self.card, tuned=on_cpu)

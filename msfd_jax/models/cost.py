@@ -11,6 +11,15 @@ import numpy as np
 from msfd_jax.models.networks import Variables, trace_shapes
 
 
+def cpu_batch_size(pixels: int) -> int:
+    """How many images of so many `pixels` a CPU should classify at once.
+
+    Every call folds and transforms all the weights, and Winograd's convolution needs enough tiles in the last
+    stage. More images than this gain little, and take memory.
+    """
+    return min(max(16 * 200**2 // pixels, 1), 128)
+
+
 def count_parameters(variables: Variables) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 

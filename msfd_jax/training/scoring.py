@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from msfd_jax.models.cost import cpu_batch_size
 from msfd_jax.models.networks import Variables
 from msfd_jax.training import devices
 from msfd_jax.training.feed import streaming
@@ -15,8 +16,7 @@ from msfd_jax.training.inputs import Samples
 
 type Forward = Callable[[Variables, jax.Array], jax.Array]
 
-# A CPU is fastest while the layers' outputs fit its cache, as they do for this many input values at once.
-CPU_VALUES, MOST_IMAGES = 4 * 200 * 200 * 3, 32
+ACCELERATOR_IMAGES = 32
 
 
 @functools.lru_cache(maxsize=4)
@@ -30,8 +30,8 @@ def _compiled(forward: Forward, mesh: Mesh) -> Forward:
 
 def compute(forward: Forward, variables: Variables, examples: Samples, mesh: Mesh) -> np.ndarray:
     """`forward(variables, pixels)`, with one row for each of `examples`. `variables` are on the devices."""
-    fitting = -(-CPU_VALUES // examples.pixels([0]).size) if devices.on_cpu() else MOST_IMAGES
-    size, count = min(fitting, MOST_IMAGES) * mesh.size, len(examples)
+    each = cpu_batch_size(examples.pixels([0])[..., 0].size) if devices.on_cpu() else ACCELERATOR_IMAGES
+    size, count = each * mesh.size, len(examples)
     compiled, feed = _compiled(forward, mesh), streaming(examples, mesh)
     rows: list[jax.Array] = []
     for start in range(0, count, size):

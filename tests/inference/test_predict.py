@@ -48,7 +48,7 @@ def test_arrays_and_files_in_jax_and_onnx_match_the_plain_network(run, classifie
 
 def test_a_new_count_does_not_compile(classifier, caplog):
     pixels = np.zeros((40, 32, 32, 3), np.uint8)
-    for count in (1, 40):
+    for count in (1, 2, 40):
         classifier.predict_prepared(pixels[:count])
     with jax.log_compiles():
         for count in range(1, 40):
